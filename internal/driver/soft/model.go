@@ -1,0 +1,62 @@
+package soft
+
+import "github.com/verbena-rdma/verbena/internal/driver"
+
+// Bounds that no Model can raise.
+const (
+	maxMessage = 1 << 31
+	maxMTU     = 4096
+	maxInline  = 512
+	maxSGE     = 32
+)
+
+// A Model describes the device that a context plays. It enforces every limit that it reports.
+type Model struct {
+	// Attr holds the limits and capabilities. Without CapWindowBounds an access through a window is
+	// checked against the region under it, as on Soft-RoCE.
+	Attr       driver.DeviceAttr
+	LinkLayer  driver.LinkLayer
+	MTU        int   // at most 4096
+	MaxMessage int64 // at most 2 GiB
+	MaxInline  int   // at most 512
+
+	// PurgeCompletions removes a queue pair's completions when it is reset or destroyed, as mlx5 does.
+	PurgeCompletions bool
+	// ReuseQPNumbers gives each new queue pair the lowest free number.
+	ReuseQPNumbers bool
+	// NoLastWQEReached leaves out that event, as older Soft-RoCE does.
+	NoLastWQEReached bool
+	// CounterStart is where queue indices and ring positions start, so that a test can wrap them.
+	// Message sequence numbers start at the queue pair's PSN.
+	CounterStart uint64
+}
+
+func defaultModel() Model {
+	return Model{
+		Attr: driver.DeviceAttr{
+			Name:             Name,
+			Firmware:         "built-in",
+			Ports:            1,
+			CompVectors:      64,
+			MaxQP:            1 << 20,
+			MaxQPDepth:       1 << 16,
+			MaxSGE:           maxSGE,
+			MaxCQEntries:     1 << 22,
+			MaxSRQDepth:      1 << 20,
+			MaxSRQSGE:        maxSGE,
+			MaxMRSize:        1 << 47,
+			MaxReadsIn:       128,
+			MaxReadsOut:      128,
+			MaxMulticastSets: 8192,
+			Capabilities: driver.CapAtomics | driver.CapWindows | driver.CapWindowBounds |
+				driver.CapExtendedQP | driver.CapAtomicWrite | driver.CapFlushVisibility |
+				driver.CapFlushPersistence | driver.CapMulticast | driver.CapCheapPost,
+		},
+		LinkLayer:  driver.LinkSoft,
+		MTU:        maxMTU,
+		MaxMessage: maxMessage,
+		MaxInline:  maxInline,
+	}
+}
+
+func (m *Model) has(c driver.Capability) bool { return m.Attr.Capabilities.Has(c) }
