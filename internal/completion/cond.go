@@ -1,0 +1,143 @@
+package completion
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// maxMisses bounds the back-off: after that many spins in vain, one wait in 2^maxMisses spins.
+const maxMisses = 6
+
+// A Cond is a condition variable whose waiters help to drive a Queue. Its zero value is ready.
+// One mutex, its owner's, is held round every call.
+type Cond struct {
+	changes  atomic.Uint32 // read by spinners without the mutex
+	wanted   bool          // somebody has waited since the last change
+	misses   uint8
+	skips    uint8
+	sleepers *sleeper
+}
+
+// A sleeper is a parked goroutine, in a list under the mutex of its Cond.
+type sleeper struct {
+	prev, next *sleeper
+	seat       *seat         // if it waits on the descriptor
+	wake       chan struct{} // otherwise
+	woken      bool
+}
+
+var sleeperPool = sync.Pool{New: func() any { return &sleeper{wake: make(chan struct{}, 1)} }}
+
+// Broadcast ends every Wait in progress. It never blocks, and is nearly free when nobody waits.
+func (c *Cond) Broadcast() {
+	if c.wanted {
+		c.wakeAll()
+	}
+}
+
+func (c *Cond) wakeAll() {
+	c.wanted = false
+	c.changes.Add(1)
+	for s := c.sleepers; s != nil; s = s.next {
+		s.woken = true
+		if s.seat != nil {
+			s.seat.wake()
+		} else {
+			s.wake <- struct{}{}
+		}
+	}
+	c.sleepers = nil
+}
+
+// Wait unlocks mu until Broadcast is called or ctx ends. Meanwhile it polls q for a while, and
+// then parks. It may return nil for no reason, so the caller checks its condition in a loop.
+func (c *Cond) Wait(ctx context.Context, q *Queue, mu *sync.Mutex) error {
+	done := ctx.Done()
+	if done != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	c.wanted = true
+	if c.shouldSpin(q) {
+		seen := c.changes.Load()
+		mu.Unlock()
+		spun := q.spinUntil(c, seen, done)
+		mu.Lock()
+		if c.changes.Load() != seen {
+			c.misses = 0
+			return nil
+		}
+		if done != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if spun {
+			c.misses = min(c.misses+1, maxMisses)
+			c.skips = 1<<c.misses>>1 - 1
+		}
+	}
+	return c.park(ctx, q, mu)
+}
+
+func (c *Cond) shouldSpin(q *Queue) bool {
+	if q.busyPoll {
+		return true
+	}
+	if c.skips > 0 {
+		c.skips--
+		return false
+	}
+	return q.spin > 0
+}
+
+func (c *Cond) park(ctx context.Context, q *Queue, mu *sync.Mutex) error {
+	s, _ := sleeperPool.Get().(*sleeper)
+	s.prev, s.next, s.woken, s.seat = nil, c.sleepers, false, q.channel.seat.take()
+	if s.next != nil {
+		s.next.prev = s
+	}
+	c.sleepers = s
+	mu.Unlock()
+
+	q.parks.Add(1)
+	q.sleepers.Add(1)
+	q.Attend()
+	if s.seat != nil {
+		s.seat.wait(ctx)
+	} else if done := ctx.Done(); done == nil {
+		<-s.wake
+	} else {
+		select {
+		case <-s.wake:
+		case <-done:
+		}
+	}
+	q.sleepers.Add(-1)
+
+	mu.Lock()
+	woken := s.woken
+	if !woken {
+		c.unlink(s)
+	}
+	if s.seat != nil {
+		s.seat.leave() // only now can no Broadcast reach it
+	} else if len(s.wake) > 0 {
+		<-s.wake
+	}
+	s.prev, s.next, s.seat = nil, nil, nil
+	sleeperPool.Put(s)
+	if woken {
+		return nil
+	}
+	return ctx.Err()
+}
+
+func (c *Cond) unlink(s *sleeper) {
+	if s.prev != nil {
+		s.prev.next = s.next
+	} else {
+		c.sleepers = s.next
+	}
+	if s.next != nil {
+		s.next.prev = s.prev
+	}
+}

@@ -1,0 +1,129 @@
+package completion
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// pollsPerClock is how many polls share one reading of the clock.
+	pollsPerClock = 8
+	// yieldEvery is how long a spinner keeps runnable goroutines waiting. Yielding more often
+	// costs more than a round trip on shared memory.
+	yieldEvery = 2 * time.Microsecond
+
+	// leaseTick is how often a leased queue is checked for having been abandoned.
+	leaseTick = time.Millisecond
+	// leaseStreak is how many waits in a row polling must have ended, with nobody parking, before
+	// a queue is leased although others sleep on it.
+	leaseStreak = 16
+)
+
+var epoch = time.Now()
+
+// spinUntil polls until c moves past seen, done is closed, or the time for spinning is over. It
+// reports whether it spun at all, which it does not if enough others do.
+func (q *Queue) spinUntil(c *Cond, seen uint32, done <-chan struct{}) (spun bool) {
+	spun = q.spinners.Add(1) <= q.maxSpinners
+	paid := spun && q.pollUntil(c, seen, done)
+	if q.spinners.Add(-1) > 0 {
+		return spun
+	}
+	if !paid || !q.lease.renew() {
+		q.lease.release()
+		if !q.armed.Load() || !paid {
+			q.handBack()
+		}
+	}
+	return spun
+}
+
+func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
+	var idleSince, yielded time.Duration
+	for polls, working := 1, true; ; polls++ {
+		// Time spent doing a soft device's copying is work, and not waiting.
+		working = q.Poll() || working
+		if c.changes.Load() != seen {
+			return true
+		}
+		if polls%pollsPerClock != 0 {
+			continue
+		}
+		now := time.Since(epoch)
+		if working {
+			idleSince, yielded, working = now, now, false
+		}
+		if now-idleSince >= q.spin && !q.busyPoll {
+			return false
+		}
+		select {
+		case <-done:
+			return false
+		default:
+		}
+		if now-yielded >= yieldEvery {
+			runtime.Gosched()
+			yielded = time.Since(epoch)
+		}
+	}
+}
+
+// A lease leaves a queue unarmed between the visits of waiters that poll it. Arming after each
+// message would cost the peer a system call and this process a wake-up, for a completion that
+// the next visit finds anyway. Parking revokes the lease, so the timer only ends one whose
+// holders went away.
+type lease struct {
+	queue   *Queue
+	timer   *time.Timer
+	held    atomic.Bool
+	visited atomic.Bool // since the last tick
+	streak  atomic.Int32
+}
+
+func (l *lease) init(q *Queue) {
+	l.queue = q
+	l.timer = time.AfterFunc(time.Hour, l.tick)
+	l.timer.Stop()
+}
+
+// renew is called by the last spinner to leave, when spinning paid.
+func (l *lease) renew() (held bool) {
+	if l.queue.sleepers.Load() > 0 && l.streak.Load() < leaseStreak {
+		l.streak.Add(1)
+		return false
+	}
+	if !l.visited.Load() {
+		l.visited.Store(true)
+	}
+	if !l.held.Load() {
+		l.held.Store(true)
+		// Whoever parked since the check above may have seen no lease to revoke.
+		if l.queue.sleepers.Load() > 0 && l.streak.Load() < leaseStreak {
+			return false
+		}
+		l.timer.Reset(leaseTick)
+	}
+	return true
+}
+
+func (l *lease) release() {
+	if l.held.Load() {
+		l.held.Store(false)
+	}
+}
+
+func (l *lease) revoke() {
+	if l.streak.Load() != 0 {
+		l.streak.Store(0)
+	}
+	l.release()
+}
+
+func (l *lease) tick() {
+	if l.held.Load() && l.visited.Swap(false) {
+		l.timer.Reset(leaseTick)
+		return
+	}
+	l.queue.Attend()
+}

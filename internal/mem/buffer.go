@@ -1,0 +1,167 @@
+// Package mem manages memory outside the Go heap: chunks that are registered with devices on
+// demand, pools that cut them into blocks, and checked handles to those blocks.
+package mem
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/track"
+)
+
+// A Block is a counted range of a chunk. Handles and posted requests each hold one reference, and
+// the range is reused only when the last is gone.
+type Block struct {
+	chunk *Chunk
+	data  []byte
+	// shares is the number of references less one, so that a sole owner needs no atomic write.
+	shares     atomic.Int32
+	next, prev *Block // in a pool's free list, or a region's list of blocks in use
+	own        handle // saves the first handle an allocation
+}
+
+// Bytes is the range as long as it was asked for.
+func (b *Block) Bytes() []byte { return b.data }
+
+// Chunk is the memory that the block is part of.
+func (b *Block) Chunk() *Chunk { return b.chunk }
+
+// Ref adds n references. The caller holds one already.
+func (b *Block) Ref(n int) { b.shares.Add(int32(n)) }
+
+// Unref drops one reference.
+func (b *Block) Unref() {
+	if b.shares.Load() != 0 {
+		if b.shares.Add(-1) >= 0 {
+			return
+		}
+		b.shares.Store(0)
+	}
+	b.chunk.owner.reclaim(b)
+}
+
+// Buffer turns the caller's reference into a handle to data and header, which lie in the block.
+func (b *Block) Buffer(data, header []byte) Buffer {
+	h := &b.own
+	if b.shares.Load() != 0 { // another reference may be a handle that uses own
+		h, _ = spareHandles.Get().(*handle)
+	}
+	h.block, h.data, h.header = b, data[:len(data):len(data)], header[:len(header):len(header)]
+	h.item = track.Begin("buffer")
+	return Buffer{h, h.generation.Load()}
+}
+
+// A handle is never freed while a Buffer points to it, so a stale one always finds a generation
+// to differ from.
+type handle struct {
+	generation atomic.Uint64
+	block      *Block
+	data       []byte
+	header     []byte
+	item       *track.Item
+}
+
+var spareHandles = sync.Pool{New: func() any { return new(handle) }}
+
+// A Buffer is a checked handle to part of a block. Every method but IsZero and Live panics once
+// the handle has been released or taken.
+type Buffer struct {
+	handle     *handle
+	generation uint64
+}
+
+// IsZero reports whether b is the zero Buffer, which never was a handle.
+func (b Buffer) IsZero() bool { return b.handle == nil }
+
+// Live reports whether b is a handle that has been neither released nor taken.
+func (b Buffer) Live() bool { return b.handle != nil && b.handle.generation.Load() == b.generation }
+
+func (b Buffer) live(use string) *handle {
+	if !b.Live() {
+		b.panicStale(use)
+	}
+	return b.handle
+}
+
+func (b Buffer) panicStale(use string) {
+	if b.handle == nil {
+		panic("verbena: " + use + " of a zero Buffer")
+	}
+	panic("verbena: " + use + " of a Buffer that was already released or sent")
+}
+
+// Bytes is the payload.
+func (b Buffer) Bytes() []byte { return b.live("Bytes").data }
+
+// Header is the header that a received message came with.
+func (b Buffer) Header() []byte { return b.live("Header").header }
+
+// Take ends the handle and gives its reference to the caller. Use names the caller in a panic.
+func (b Buffer) Take(use string) View {
+	h := b.handle
+	if h == nil || !h.generation.CompareAndSwap(b.generation, b.generation+1) {
+		b.panicStale(use)
+	}
+	view := View{h.block, h.data}
+	if h.item != nil {
+		h.item.End()
+		h.item = nil
+	}
+	if h != &view.Block.own {
+		h.block = nil
+		spareHandles.Put(h)
+	}
+	return view
+}
+
+// Share gives the caller a reference of its own, and leaves the handle alive.
+func (b Buffer) Share(use string) View {
+	h := b.live(use)
+	h.block.Ref(1)
+	return View{h.block, h.data}
+}
+
+// Release ends the handle.
+func (b Buffer) Release() { b.Take("Release").Block.Unref() }
+
+// Retain returns a second handle to the same bytes.
+func (b Buffer) Retain() Buffer {
+	view := b.Share("Retain")
+	return view.Block.Buffer(view.Data, b.handle.header)
+}
+
+// Slice returns a second handle, to Bytes()[from:to].
+func (b Buffer) Slice(from, to int) Buffer {
+	if size := len(b.live("Slice").data); from < 0 || from > to || to > size {
+		panic(fmt.Sprintf("verbena: Slice [%d:%d] of a Buffer of %d bytes", from, to, size))
+	}
+	view := b.Share("Slice")
+	return view.Block.Buffer(view.Data[from:to], nil)
+}
+
+// Truncate shortens the payload to n bytes.
+func (b Buffer) Truncate(n int) {
+	h := b.live("Truncate")
+	if n < 0 || n > len(h.data) {
+		panic(fmt.Sprintf("verbena: Truncate to %d of a Buffer of %d bytes", n, len(h.data)))
+	}
+	h.data = h.data[:n:n]
+}
+
+// A View is bytes of a block, held by a reference that no user can see.
+type View struct {
+	Block *Block
+	Data  []byte
+}
+
+// SGE describes the view to a device, and registers its chunk there if need be.
+func (v View) SGE(domain *Domain) (driver.SGE, error) {
+	registration, err := v.Block.chunk.Register(domain)
+	return driver.SGE{Addr: Addr(v.Data), Length: uint32(len(v.Data)), LKey: registration.LKey}, err
+}
+
+// Addr is the address by which a device knows data.
+func Addr(data []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(data)))) }

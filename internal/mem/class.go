@@ -1,0 +1,46 @@
+package mem
+
+import (
+	"math/bits"
+	"os"
+)
+
+// Sizes are rounded up to a class: a power of two up to 64 KiB, and above that a sixteenth of one.
+// A block of a page or more starts on a page.
+const (
+	minClassBits   = 8
+	smallClassBits = 16
+	stepBits       = 4
+	smallClasses   = smallClassBits - minClassBits + 1
+	maxClassBits   = 31
+	classCount     = smallClasses + (maxClassBits-smallClassBits)<<stepBits
+
+	// MaxBlock is the largest block.
+	MaxBlock = 1<<maxClassBits - 1<<(maxClassBits-1-stepBits)
+
+	// A chunk is this many blocks, but no more bytes than chunkTarget unless one block is.
+	chunkBlocks = 128
+	chunkTarget = 320 << 10
+)
+
+var pageSize = os.Getpagesize()
+
+func classOf(n int) int {
+	width := bits.Len(uint(max(n, 1<<minClassBits) - 1))
+	if width <= smallClassBits {
+		return width - minClassBits
+	}
+	step := (n - 1) >> (width - 1 - stepBits) & (1<<stepBits - 1)
+	return smallClasses + (width-smallClassBits-1)<<stepBits + step
+}
+
+func classSize(class int) int {
+	if class < smallClasses {
+		return 1 << (class + minClassBits)
+	}
+	class -= smallClasses
+	base := 1 << (smallClassBits + class>>stepBits)
+	return base + (class&(1<<stepBits-1)+1)*(base>>stepBits)
+}
+
+func roundToPage(n int) int { return (n + pageSize - 1) &^ (pageSize - 1) }

@@ -1,0 +1,157 @@
+package mem
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
+
+var errRetired = fmt.Errorf("register memory: its pool, region or device is closed: %w", net.ErrClosed)
+
+// A Domain is a protection domain with the chunks that are registered in it.
+type Domain struct {
+	pd         driver.PD
+	access     driver.Access
+	budget     *Budget
+	registered atomic.Int64
+
+	mu     sync.RWMutex // held for reading round a registration, so that Close waits for it
+	closed bool
+	chunks sync.Map // of *Chunk, as keys
+}
+
+// NewDomain wraps pd, which stays the caller's. Every registration gets the rights in access
+// besides its own. Budget may be nil.
+func NewDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
+	return &Domain{pd: pd, access: access, budget: budget}
+}
+
+// PD is the protection domain.
+func (d *Domain) PD() driver.PD { return d.pd }
+
+// Registered is the number of bytes registered.
+func (d *Domain) Registered() int64 { return d.registered.Load() }
+
+func (d *Domain) register(c *Chunk) (driver.MR, error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if d.closed {
+		return nil, errRetired
+	}
+	budget := d.budgetFor(c)
+	if err := budget.take(len(c.data)); err != nil {
+		return nil, err
+	}
+	mr, err := d.pd.Register(c.data, c.access|d.access)
+	if err != nil {
+		budget.refused(len(c.data), err)
+		return nil, fmt.Errorf("register %d bytes: %w", len(c.data), err)
+	}
+	d.chunks.Store(c, struct{}{})
+	d.registered.Add(int64(len(c.data)))
+	return mr, nil
+}
+
+func (d *Domain) deregister(c *Chunk, mr driver.MR) error {
+	if err := mr.Close(); err != nil {
+		return fmt.Errorf("deregister %d bytes: %w", len(c.data), err)
+	}
+	d.chunks.Delete(c)
+	d.registered.Add(-int64(len(c.data)))
+	d.budgetFor(c).give(len(c.data))
+	return nil
+}
+
+func (d *Domain) budgetFor(c *Chunk) *Budget {
+	if c.borrowed {
+		return nil
+	}
+	return d.budget
+}
+
+// Close deregisters every chunk, and refuses more. No request may still name one. Their memory
+// stays mapped.
+func (d *Domain) Close() error {
+	d.mu.Lock()
+	d.closed = true
+	d.mu.Unlock()
+	var failures error
+	for key := range d.chunks.Range {
+		if c, ok := key.(*Chunk); ok {
+			failures = errors.Join(failures, c.deregister(d))
+		}
+	}
+	return failures
+}
+
+// A Budget caps the pool memory that some domains pin between them. It also remembers where the
+// system refused, so that a caller with a fallback does not pay for a refusal on each message.
+// The nil Budget allows everything.
+type Budget struct {
+	mu      sync.Mutex
+	limit   int
+	used    int
+	ceiling int   // at most limit
+	refusal error // why nothing above ceiling is allowed
+}
+
+// ErrExhausted means that a pool or a budget is at its limit.
+var ErrExhausted = errors.New("no registered memory is free")
+
+// NewBudget allows limit bytes.
+func NewBudget(limit int) *Budget {
+	return &Budget{limit: limit, ceiling: limit, refusal: ErrExhausted}
+}
+
+// Relax forgets the system's refusals, since others may have unlocked memory.
+func (b *Budget) Relax() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ceiling, b.refusal = b.limit, ErrExhausted
+}
+
+// check says whether take would fail.
+func (b *Budget) check(n int) error {
+	err := b.take(n)
+	if err == nil {
+		b.give(n)
+	}
+	return err
+}
+
+func (b *Budget) take(n int) error {
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used+n > b.ceiling {
+		return b.refusal
+	}
+	b.used += n
+	return nil
+}
+
+func (b *Budget) give(n int) { b.refused(n, nil) }
+
+// refused gives back n bytes, which the system did not allow if err is a MemlockError.
+func (b *Budget) refused(n int, err error) {
+	if b == nil {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if isMemlock(err) {
+		b.ceiling, b.refusal = b.used-1, err
+	}
+	b.used -= n
+}
+
+func isMemlock(err error) bool {
+	_, ok := errors.AsType[*driver.MemlockError](err)
+	return ok
+}
