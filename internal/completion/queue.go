@@ -73,6 +73,8 @@ type Queue struct {
 	parks    atomic.Uint64
 	lease    lease
 
+	dispatcher dispatcher
+
 	mu      sync.Mutex // serialises polling, arming, acknowledging and closing
 	wc      [PollBatch]driver.WC
 	unacked int

@@ -1,0 +1,3 @@
+// Package device lists and opens RDMA devices, and reports their ports, addresses, limits and
+// async events.
+package device
