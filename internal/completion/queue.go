@@ -66,12 +66,13 @@ type Queue struct {
 	busyPoll    bool
 	maxSpinners int32
 
-	armed    atomic.Bool // written under mu
-	owed     atomic.Bool
-	spinners atomic.Int32
-	sleepers atomic.Int32
-	parks    atomic.Uint64
-	lease    lease
+	armed      atomic.Bool // written under mu
+	unfinished atomic.Bool // the last poll left work, which arming does not announce
+	owed       atomic.Bool
+	spinners   atomic.Int32
+	sleepers   atomic.Int32
+	parks      atomic.Uint64
+	lease      lease
 
 	dispatcher dispatcher
 
@@ -131,9 +132,15 @@ func (q *Queue) Lock() { q.mu.Lock() }
 // Unlock undoes Lock.
 func (q *Queue) Unlock() { q.mu.Unlock() }
 
-// Poll polls once, unless another goroutine is doing so. It reports whether the device is in the
-// middle of a transfer that needs further polls.
-func (q *Queue) Poll() (working bool) {
+// Poll polls once, unless another goroutine is doing so, as a waiter would that then leaves.
+func (q *Queue) Poll() {
+	q.spinners.Add(1)
+	q.tryPoll()
+	q.leave(q.spin > 0 || q.busyPoll)
+}
+
+// tryPoll reports whether the device is in the middle of a transfer that needs further polls.
+func (q *Queue) tryPoll() (working bool) {
 	if !q.mu.TryLock() {
 		return false
 	}
@@ -154,6 +161,7 @@ func (q *Queue) Drain() {
 			return
 		}
 	}
+	q.Attend()
 }
 
 func (q *Queue) poll() (n int, busy bool) {
@@ -164,6 +172,9 @@ func (q *Queue) poll() (n int, busy bool) {
 	if n > 0 {
 		q.stats.Polls++
 		q.stats.Completions += uint64(n)
+	}
+	if unfinished := busy || n == PollBatch; unfinished != q.unfinished.Load() {
+		q.unfinished.Store(unfinished)
 	}
 	q.sink.Complete(q.wc[:n])
 	if err != nil {
@@ -245,13 +256,16 @@ func (q *Queue) AddSleepers(delta int32) { q.sleepers.Add(delta) }
 // It may poll, so the caller holds no lock that the Sink takes.
 func (q *Queue) Attend() {
 	q.lease.revoke()
-	if q.spinners.Load() == 0 && !q.armed.Load() {
+	if q.spinners.Load() == 0 {
 		q.handBack()
 	}
 }
 
 // handBack leaves the queue to the reactor.
 func (q *Queue) handBack() {
+	if q.armed.Load() && !q.unfinished.Load() {
+		return
+	}
 	q.mu.Lock()
 	more := q.settle(true)
 	q.mu.Unlock()

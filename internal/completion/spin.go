@@ -26,24 +26,24 @@ var epoch = time.Now()
 // reports whether it spun at all, which it does not if enough others do.
 func (q *Queue) spinUntil(c *Cond, seen uint32, done <-chan struct{}) (spun bool) {
 	spun = q.spinners.Add(1) <= q.maxSpinners
-	paid := spun && q.pollUntil(c, seen, done)
-	if q.spinners.Add(-1) > 0 {
-		return spun
-	}
-	if !paid || !q.lease.renew() {
-		q.lease.release()
-		if !q.armed.Load() || !paid {
-			q.handBack()
-		}
-	}
+	q.leave(spun && q.pollUntil(c, seen, done))
 	return spun
+}
+
+// leave ends a spinner's visit. The last to go leases the queue, or hands it back.
+func (q *Queue) leave(paid bool) {
+	if q.spinners.Add(-1) > 0 || paid && q.lease.renew() {
+		return
+	}
+	q.lease.release()
+	q.handBack()
 }
 
 func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
 	var idleSince, yielded time.Duration
 	for polls, working := 1, true; ; polls++ {
 		// Time spent doing a soft device's copying is work, and not waiting.
-		working = q.Poll() || working
+		working = q.tryPoll() || working
 		if c.changes.Load() != seen {
 			return true
 		}
