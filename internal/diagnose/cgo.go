@@ -1,0 +1,5 @@
+//go:build cgo
+
+package diagnose
+
+const haveCgo = true

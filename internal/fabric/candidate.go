@@ -1,0 +1,127 @@
+package fabric
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
+
+// A Candidate is one address at which a host can be reached. It travels in the handshake.
+type Candidate struct {
+	Device    string           `json:"dev"`
+	Port      uint8            `json:"port"`
+	LinkLayer driver.LinkLayer `json:"link"`
+	GID       driver.GID       `json:"gid"`
+	GIDIndex  int              `json:"idx"`
+	GIDType   driver.GIDType   `json:"type"`
+	LID       uint16           `json:"lid,omitempty"`
+	MTU       int              `json:"mtu"`
+	Prefix    int              `json:"pfx,omitempty"` // bits in the subnet of GID.Addr(); 0 if unknown
+	Reads     int              `json:"reads"`         // the lower of the device's two read limits
+	Rank      int              `json:"rank"`          // lower is better
+}
+
+// Bounds on a candidate's fields.
+const (
+	maxGIDIndex = 255 // an address vector holds the index in one byte
+	maxReads    = 255
+	maxRank     = 255
+	maxUnicast  = 0xbfff // the highest LID of a port
+)
+
+func (c Candidate) String() string {
+	switch c.LinkLayer {
+	case driver.LinkEthernet:
+		return fmt.Sprintf("%s:%d (%v, GID %d %v, MTU %d)", c.Device, c.Port, c.GIDType, c.GIDIndex, c.GID.Addr(), c.MTU)
+	case driver.LinkInfiniBand:
+		return fmt.Sprintf("%s:%d (InfiniBand, LID %d, MTU %d)", c.Device, c.Port, c.LID, c.MTU)
+	}
+	return fmt.Sprintf("%s:%d (%v, MTU %d)", c.Device, c.Port, c.LinkLayer, c.MTU)
+}
+
+// Validate checks a candidate that a peer sent.
+func (c Candidate) Validate() error {
+	var field string
+	var value int
+	switch {
+	case !validName(c.Device):
+		return fmt.Errorf("candidate has the invalid device name %.64q", c.Device)
+	case !unicast(c.GID) && c.LinkLayer != driver.LinkSoft:
+		return fmt.Errorf("candidate %s has the invalid GID %v", c.Device, c.GID)
+	case c.Port == 0:
+		field = "port"
+	case c.LinkLayer < driver.LinkInfiniBand || c.LinkLayer > driver.LinkSoft:
+		field, value = "link layer", int(c.LinkLayer)
+	case c.GIDType > driver.GIDRoCEv2:
+		field, value = "GID type", int(c.GIDType)
+	case c.GIDIndex < 0 || c.GIDIndex > maxGIDIndex:
+		field, value = "GID index", c.GIDIndex
+	case c.LinkLayer == driver.LinkInfiniBand && (c.LID == 0 || c.LID > maxUnicast):
+		field, value = "LID", int(c.LID)
+	case c.MTU < 256 || c.MTU > 4096 || c.MTU&(c.MTU-1) != 0:
+		field, value = "MTU", c.MTU
+	case c.Prefix < 0 || c.Prefix > c.GID.Addr().BitLen():
+		field, value = "prefix length", c.Prefix
+	case c.Reads < 0 || c.Reads > maxReads:
+		field, value = "read limit", c.Reads
+	case c.Rank < 0 || c.Rank > maxRank:
+		field, value = "rank", c.Rank
+	default:
+		return nil
+	}
+	return fmt.Errorf("candidate %s has the invalid %s %d", c.Device, field, value)
+}
+
+func unicast(gid driver.GID) bool {
+	addr := gid.Addr()
+	// The kernel fills a slot that has no interface identifier yet with the bare prefix.
+	return !addr.IsUnspecified() && !addr.IsMulticast() && gid != driver.GID{0xfe, 0x80}
+}
+
+// A card is one port of one device.
+type card struct {
+	device string
+	port   uint8
+}
+
+func (c Candidate) card() card { return card{c.Device, c.Port} }
+
+// A family is a set of addresses that can exchange packets, given a route.
+type family struct {
+	link      driver.LinkLayer
+	version   driver.GIDType
+	ipv4      bool
+	linkLocal bool
+	loopback  bool
+}
+
+func (c Candidate) family() family {
+	if c.LinkLayer != driver.LinkEthernet {
+		return family{link: c.LinkLayer}
+	}
+	addr := c.GID.Addr()
+	return family{c.LinkLayer, c.GIDType, addr.Is4(), addr.IsLinkLocalUnicast(), addr.IsLoopback()}
+}
+
+// onSubnet reports whether other is known to be on c's subnet.
+func (c Candidate) onSubnet(other Candidate) bool {
+	return c.Prefix > 0 && netip.PrefixFrom(c.GID.Addr(), c.Prefix).Contains(other.GID.Addr())
+}
+
+// hopLimit becomes the IP time to live, so it must outlast a routed fabric.
+const hopLimit = 64
+
+// Address is the path from local to remote.
+func Address(local, remote Candidate, trafficClass, serviceLevel uint8) driver.Address {
+	address := driver.Address{Port: local.Port, LID: remote.LID, ServiceLevel: serviceLevel}
+	if local.LinkLayer == driver.LinkInfiniBand && [8]byte(local.GID[:]) == [8]byte(remote.GID[:]) {
+		return address // within a subnet the LID is enough
+	}
+	address.Global = true
+	address.GID = remote.GID
+	address.SourceIndex = local.GIDIndex
+	address.HopLimit = hopLimit
+	address.TrafficClass = trafficClass
+	return address
+}
