@@ -153,3 +153,10 @@ type QP interface {
 	DetachMulticast(group GID, lid uint16) error
 	Close() error
 }
+
+// A CallCounter is a Device whose data path crosses into C.
+type CallCounter interface {
+	// Calls counts the crossings so far that posted, polled, armed, or took or acknowledged
+	// completion events.
+	Calls() uint64
+}
