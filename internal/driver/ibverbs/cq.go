@@ -30,6 +30,9 @@ import (
 // usualBatch is the number of results that there is room for from the start.
 const usualBatch = 64
 
+// Soft-RoCE passes on the kernel's IB_WC_WITH_INVALIDATE, which is not the bit of IBV_WC_WITH_INV.
+const kernelWCWithInvalidate = 1 << 2
+
 type compChannel struct {
 	object
 	device *device
@@ -114,7 +117,9 @@ type cq struct {
 	calls   atomic.Uint64
 	unacked atomic.Int64
 	users   atomic.Int64 // the sides of queue pairs that complete here
-	closing bool         // guarded by channel.mu
+	// invalidated is the provider's flag for WCHasInvalidated.
+	invalidated C.uint
+	closing     bool // guarded by channel.mu
 }
 
 func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
@@ -140,7 +145,10 @@ func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
 	q := &cq{
 		object: newObject("completion queue", unsafe.Pointer(raw), d.lib.destroyCQ),
 		raw:    raw, device: d, channel: channel, tag: config.Tag, entries: int(raw.cqe),
-		polled: make([]C.struct_vb_wc, usualBatch),
+		polled: make([]C.struct_vb_wc, usualBatch), invalidated: C.uint(driver.WCHasInvalidated),
+	}
+	if d.softRoCE() {
+		q.invalidated |= kernelWCWithInvalidate
 	}
 	if channel != nil {
 		channel.mu.Lock()
@@ -168,7 +176,10 @@ func (q *cq) Poll(wc []driver.WC) (int, bool, error) {
 		to.ID = uint64(raw.wr_id)
 		to.Status = driver.Status(raw.status)
 		to.Op = driver.WCOp(raw.opcode)
-		to.Flags = driver.WCFlags(raw.wc_flags) & (driver.WCHasGRH | driver.WCHasImm | driver.WCHasInvalidated)
+		to.Flags = driver.WCFlags(raw.wc_flags) & (driver.WCHasGRH | driver.WCHasImm)
+		if raw.wc_flags&q.invalidated != 0 {
+			to.Flags |= driver.WCHasInvalidated
+		}
 		to.ServiceLevel = uint8(raw.sl)
 		to.Vendor = uint32(raw.vendor_err)
 		to.Length = uint32(raw.byte_len)

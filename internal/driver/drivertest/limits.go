@@ -1,0 +1,129 @@
+package drivertest
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
+
+func shallow(a, _ *end) { a.config.Caps.SendDepth = 4 }
+
+// tooMany is one more range than limit allows.
+func (r *region) tooMany(limit int) []driver.SGE { return slices.Repeat(r.at(0, 1), limit+1) }
+
+var limitCases = []testCase{
+	{"a full send queue refuses a request", func(p *pair) {
+		a, b := p.connect(driver.RC, shallow)
+		depth := uint64(a.qp.Caps().SendDepth)
+		for id := range depth {
+			a.post(a.message(id, a.at(0, 8)))
+		}
+		p.ErrorIs(a.refuses(a.message(depth, a.at(0, 8))), syscall.ENOMEM)
+		for id := range depth {
+			b.postRecv(id, b.at(0, 8))
+			b.succeeds(id, driver.WCRecv)
+			a.succeeds(id, driver.WCSend)
+		}
+		a.delivers(b)
+	}},
+	{"a batch that overflows is taken in part, or by the builders not at all", func(p *pair) {
+		a, b := p.connect(driver.RC, shallow)
+		depth := a.qp.Caps().SendDepth
+		n, err := a.qp.PostSend(slices.Repeat([]driver.SendWR{a.message(1, a.at(0, 8))}, depth+2))
+		p.ErrorIs(err, syscall.ENOMEM)
+		p.Equal(either(p.extended, 0, depth), n)
+		for range n {
+			b.postRecv(1, b.at(0, 8))
+			b.succeeds(1, driver.WCRecv)
+			a.succeeds(1, driver.WCSend)
+		}
+		a.delivers(b)
+	}},
+	{"a batch stops at an invalid request and what it took completes", func(p *pair) {
+		a, b := p.connect(driver.RC)
+		good := b.remote(driver.OpWrite, 0, a.at(0, 8))
+		n, err := a.qp.PostSend([]driver.SendWR{good, a.message(1, a.tooMany(a.qp.Caps().SendSGE)), good})
+		p.ErrorIs(err, syscall.EINVAL)
+		p.Contains(either(p.extended, []int{0, 1}, []int{1}), n)
+		for range n {
+			a.succeeds(0, driver.WCWrite)
+		}
+		a.delivers(b)
+	}},
+	{"a send slot is freed by polling a later completion", func(p *pair) {
+		cq := p.a.newCQ(driver.CQConfig{Entries: 256})
+		a, b := p.connect(driver.RC, shallow, func(a, _ *end) { a.config.SendCQ = cq })
+		depth := a.qp.Caps().SendDepth
+		for i := range depth {
+			wr := a.message(1, a.at(0, 8))
+			wr.Flags = either(i == depth-1, driver.Signaled, 0)
+			b.postRecv(1, b.at(0, 8))
+			a.post(wr)
+			b.succeeds(1, driver.WCRecv)
+		}
+		b.delivers(a) // by now every send has been acknowledged
+		write := b.remote(driver.OpWrite, 0, a.at(0, 8))
+		if p.is(FreesSendSlotsEarly) {
+			p.until("a free slot", func() bool {
+				_, err := a.qp.PostSend([]driver.SendWR{write})
+				return !errors.Is(err, syscall.ENOMEM)
+			})
+			p.take(cq, 2)
+		} else {
+			p.ErrorIs(a.refuses(write), syscall.ENOMEM)
+			p.take(cq, 1)
+		}
+		a.post(slices.Repeat([]driver.SendWR{write}, depth)...)
+		p.take(cq, depth)
+	}},
+	{"a full receive queue takes part of a batch", func(p *pair) {
+		_, b := p.connect(driver.RC)
+		srq := b.newSRQ(4, 0)
+		for _, queue := range []struct {
+			post  func([]driver.RecvWR) (int, error)
+			depth int
+		}{{b.qp.PostRecv, b.qp.Caps().RecvDepth}, {srq.PostRecv, srq.Depth()}} {
+			good := driver.RecvWR{SGEs: b.at(0, 8)}
+			n, err := queue.post([]driver.RecvWR{good, {SGEs: b.tooMany(b.dev.Attr().MaxSGE)}, good})
+			p.ErrorIs(err, syscall.EINVAL)
+			p.Equal(1, n)
+			n, err = queue.post(slices.Repeat([]driver.RecvWR{good}, queue.depth+1))
+			p.ErrorIs(err, syscall.ENOMEM)
+			p.Equal(queue.depth-1, n)
+		}
+	}},
+	{"a malformed request is refused and the queue pair lives", func(p *pair) {
+		a, b := p.connect(driver.RC)
+		inlineRead := b.remote(driver.OpRead, 0, nil)
+		inlineRead.Flags |= driver.Inline
+		for _, wr := range []driver.SendWR{
+			a.message(1, a.tooMany(a.qp.Caps().SendSGE)),
+			{Op: driver.OpSend, Flags: driver.Inline, Data: make([]byte, a.qp.Caps().Inline+1)},
+			inlineRead,
+			b.remote(driver.OpFetchAdd, 4, a.at(0, 8)),
+			b.remote(driver.OpCompareSwap, 0, a.at(0, 4)),
+			{Op: driver.OpBind},
+			{Op: driver.OpRecv},
+			{Op: 200},
+		} {
+			p.ErrorIs(a.refuses(wr), syscall.EINVAL, "%v", wr.Op)
+		}
+		a.delivers(b)
+	}},
+	{"an operation that the type lacks is refused", func(p *pair) {
+		for typ, ops := range map[driver.QPType][]driver.Op{
+			driver.UC: {driver.OpRead, driver.OpFetchAdd, driver.OpCompareSwap},
+			driver.UD: {driver.OpRead, driver.OpFetchAdd, driver.OpWrite, driver.OpWriteImm},
+		} {
+			a, b := p.connect(typ)
+			for _, op := range ops {
+				wr := a.message(1, a.at(0, 8))
+				wr.Op, wr.RemoteAddr, wr.RKey = op, b.addr(0), b.mr.RKey()
+				p.ErrorIs(a.refuses(wr), syscall.EINVAL, "%v on %v", op, typ)
+			}
+			a.delivers(b)
+		}
+	}},
+}
