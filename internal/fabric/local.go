@@ -63,7 +63,7 @@ func candidates(dev driver.Device, selectors []Selector, h host) ([]Candidate, e
 	var all []Candidate
 	var reasons []string
 	for n := 1; n <= min(attr.Ports, 255); n++ {
-		if !selected(selectors, attr.Name, uint8(n)) {
+		if !Selected(selectors, attr.Name, uint8(n)) {
 			continue
 		}
 		found, err := h.portCandidates(dev, attr, uint8(n))

@@ -90,7 +90,8 @@ func Select(present []string, selectors []Selector) ([]string, error) {
 	return names, nil
 }
 
-func selected(selectors []Selector, device string, port uint8) bool {
+// Selected reports whether the selectors include a port.
+func Selected(selectors []Selector, device string, port uint8) bool {
 	return len(selectors) == 0 ||
 		slices.Contains(selectors, Selector{Device: device}) ||
 		slices.Contains(selectors, Selector{Device: device, Port: port})

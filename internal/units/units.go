@@ -1,4 +1,4 @@
-// Package units reads and writes sizes as people type them.
+// Package units reads sizes as people type them, and writes quantities as people read them.
 package units
 
 import (
@@ -36,4 +36,25 @@ func Size(bytes int) string {
 		bytes, names = bytes/1024, names[1:]
 	}
 	return strconv.Itoa(bytes) + names[0]
+}
+
+// Nanoseconds writes a time to three digits, as in "1.25 µs".
+func Nanoseconds(ns float64) string { return scale(ns, []string{"ns", "µs", "ms", "s"}) }
+
+// Scaled writes a quantity to three digits with a decimal prefix, as in "8.31 GB/s".
+func Scaled(value float64, unit string) string {
+	return scale(value, []string{unit, "k" + unit, "M" + unit, "G" + unit, "T" + unit})
+}
+
+func scale(value float64, names []string) string {
+	for len(names) > 1 && math.Abs(value) >= 999.5 {
+		value, names = value/1000, names[1:]
+	}
+	decimals := 0
+	if math.Abs(value) < 9.995 {
+		decimals = 2
+	} else if math.Abs(value) < 99.95 {
+		decimals = 1
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64) + " " + names[0]
 }

@@ -30,3 +30,10 @@ func TestBadSizesAreRefusedWithTheValidForms(t *testing.T) {
 		require.ErrorContains(t, err, "64KiB", text)
 	}
 }
+
+func TestQuantitiesHaveThreeDigits(t *testing.T) {
+	for ns, want := range map[float64]string{0: "0.00 ns", 312: "312 ns", 999.6: "1.00 µs", 22_340: "22.3 µs", 2e12: "2000 s"} {
+		require.Equal(t, want, Nanoseconds(ns))
+	}
+	require.Equal(t, "8.31 GB/s", Scaled(8.314e9, "B/s"))
+}
