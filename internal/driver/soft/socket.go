@@ -1,0 +1,342 @@
+//go:build linux
+
+package soft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/epoll"
+)
+
+const (
+	// A frame is the length of its payload in 4 bytes, a header, and the payload.
+	prefixSize = 4
+	streamStep = 128<<10 + 256
+
+	// A payload up to wholeBytes is delivered in one piece, so that a word in it is never torn.
+	wholeBytes = 64
+	maxCarry   = prefixSize + longHeader + wholeBytes
+
+	// Input passes through a buffer, unless directBytes or more of one payload are still to come. Such
+	// a read takes only lookAhead bytes beyond the payload, since the next is probably large too.
+	inputBytes  = 16 << 10
+	directBytes = 2 << 10
+	lookAhead   = 512
+
+	// Output is copied into the batch up to copyBytes, and is otherwise sent from where it is.
+	copyBytes  = 1 << 10
+	batchBytes = 32 << 10
+	batchParts = 256
+)
+
+// A socketWire is the wire of a stream link. While it is idle it owns no buffer.
+type socketWire struct {
+	link link
+	fd   int // -1 before Start and after the end
+
+	readable  bool // a read may find something
+	hungUp    bool // so a short read does not mean that the next would block
+	stopped   bool // the budget ended the last receive
+	delivered bool // since the last sweep
+
+	frame     header // of the payload that is arriving
+	remaining int
+	buffer    []byte // kept only while unread holds more than a carry
+	unread    []byte
+	carry     [maxCarry]byte
+
+	backlog    []byte // output that the socket had no room for
+	writeError error  // output is dropped, and the link ends with the input
+}
+
+// A batch is the output for one system call.
+type batch struct {
+	copied []byte
+	sealed int // how much of copied is in parts
+	parts  [][]byte
+	size   int
+}
+
+func (b *batch) seal() {
+	if len(b.copied) > b.sealed {
+		b.parts, b.sealed = append(b.parts, b.copied[b.sealed:]), len(b.copied)
+	}
+}
+
+func (w *socketWire) send(h *header, payload [][]byte, n int) bool {
+	b := &w.link.dev.streams.batch
+	head := prefixSize + headerSize(h.flags)
+	if b.size >= streamStep || len(b.copied)+head+copyBytes > batchBytes || len(b.parts) >= batchParts {
+		w.flush()
+	}
+	if w.fd < 0 || w.backlog != nil {
+		return false
+	}
+	if b.copied == nil {
+		b.copied = make([]byte, 0, batchBytes)
+	}
+	at := len(b.copied)
+	b.copied = b.copied[:at+head]
+	binary.LittleEndian.PutUint32(b.copied[at:], uint32(n))
+	h.encode(b.copied[at+prefixSize:])
+	b.size += head + n
+	if n > copyBytes {
+		b.seal()
+		b.parts = append(b.parts, payload...)
+	} else if n > 0 {
+		for _, span := range payload {
+			b.copied = append(b.copied, span...)
+		}
+	}
+	return true
+}
+
+func (w *socketWire) flush() {
+	b := &w.link.dev.streams.batch
+	if b.size == 0 {
+		return
+	}
+	b.seal()
+	if written := w.write(b.parts, b.size); written < b.size {
+		// The rest is copied, since its owner may reuse it once a failure or a reset has ended its request.
+		w.backlog = make([]byte, 0, b.size-written)
+		for _, part := range b.parts {
+			skip := min(written, len(part))
+			w.backlog, written = append(w.backlog, part[skip:]...), written-skip
+		}
+		w.await(socketEvents | epoll.Writable)
+	}
+	clear(b.parts)
+	*b = batch{copied: b.copied[:0], parts: b.parts[:0]}
+}
+
+// write returns how many of size bytes are disposed of.
+func (w *socketWire) write(parts [][]byte, size int) int {
+	if w.writeError != nil {
+		return size
+	}
+	n, errno := w.transfer(unix.SYS_SENDMSG, parts)
+	switch errno {
+	case 0:
+		return n
+	case unix.EAGAIN:
+		return 0
+	}
+	w.failOutput(os.NewSyscallError("sendmsg", errno))
+	return size
+}
+
+// failOutput ends the input too, after what has already arrived.
+func (w *socketWire) failOutput(err error) {
+	w.writeError, w.backlog, w.readable, w.hungUp = err, nil, true, true
+	w.link.wake()
+	w.link.dev.kick()
+}
+
+func (w *socketWire) await(events epoll.Events) {
+	if err := w.link.dev.rewatch(w.fd, events); err != nil {
+		w.failOutput(err)
+	}
+}
+
+// transfer calls sendmsg or recvmsg. Neither blocks, so the scheduler need not know.
+func (w *socketWire) transfer(trap uintptr, parts [][]byte) (int, syscall.Errno) {
+	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+	if len(parts) == 1 { // the calls that take no vector are cheaper
+		plain := uintptr(unix.SYS_RECVFROM)
+		if trap == unix.SYS_SENDMSG {
+			plain = unix.SYS_SENDTO
+		}
+		n, _, errno := unix.RawSyscall6(plain, uintptr(w.fd),
+			uintptr(unsafe.Pointer(unsafe.SliceData(parts[0]))), uintptr(len(parts[0])), flags, 0, 0)
+		return int(n), errno
+	}
+	shared := &w.link.dev.streams
+	shared.vectors = slices.Grow(shared.vectors[:0], len(parts))[:len(parts)]
+	for i, part := range parts {
+		shared.vectors[i].Base = unsafe.SliceData(part)
+		shared.vectors[i].SetLen(len(part))
+	}
+	message := unix.Msghdr{Iov: &shared.vectors[0]}
+	message.SetIovlen(len(parts))
+	n, _, errno := unix.RawSyscall(trap, uintptr(w.fd), uintptr(unsafe.Pointer(&message)), flags)
+	return int(n), errno
+}
+
+func (w *socketWire) ready(events epoll.Events) {
+	w.readable = w.readable || events&^epoll.Writable != 0
+	w.hungUp = w.hungUp || events&^(epoll.Readable|epoll.Writable) != 0
+	w.writeBacklog()
+	w.link.wake()
+}
+
+func (w *socketWire) writeBacklog() {
+	if w.backlog == nil {
+		return
+	}
+	rest := w.backlog
+	if n := w.write([][]byte{rest}, len(rest)); n < len(rest) {
+		w.backlog = rest[n:]
+		return
+	}
+	w.backlog = nil
+	w.await(socketEvents)
+}
+
+func (w *socketWire) receive() (more bool) {
+	d := w.link.dev
+	var err error
+	for taken := 0; ; {
+		if more, err = w.parse(); more || err != nil || !w.readable {
+			break
+		}
+		if more = d.budget <= 0 || taken >= pollBytes; more {
+			break
+		}
+		var n int
+		if n, err = w.read(); err != nil {
+			break
+		}
+		taken += n
+	}
+	w.stopped = more
+	if w.buffer != nil && len(w.unread) <= maxCarry {
+		w.unread = w.carry[:copy(w.carry[:], w.unread)]
+		d.streams.spare, w.buffer = w.buffer, nil
+	}
+	if err != nil && (!d.cut || errors.Is(err, errProtocol)) {
+		w.finish(err)
+	}
+	return more
+}
+
+// parse delivers what has been read, and reports whether the budget stopped it.
+func (w *socketWire) parse() (stopped bool, err error) {
+	for len(w.unread) > 0 {
+		if w.link.dev.budget <= 0 {
+			return true, nil
+		}
+		if w.remaining == 0 {
+			if len(w.unread) < prefixSize+shortHeader {
+				break
+			}
+			size := binary.LittleEndian.Uint32(w.unread)
+			need := prefixSize + headerSize(w.unread[prefixSize+1])
+			if size > streamStep {
+				return false, fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", errProtocol, size, streamStep)
+			}
+			if len(w.unread) < need+min(int(size), wholeBytes) {
+				break
+			}
+			if w.frame.decode(w.unread[prefixSize:]) == 0 || w.frame.kind == kindDatagram {
+				return false, fmt.Errorf("%w: a frame of kind %d", errProtocol, w.frame.kind)
+			}
+			w.unread, w.remaining = w.unread[need:], int(size)
+		}
+		n := min(w.remaining, len(w.unread))
+		w.link.deliver(&w.frame, w.unread[:n])
+		w.frame.skip(n)
+		w.unread, w.remaining = w.unread[n:], w.remaining-n
+	}
+	return false, nil
+}
+
+// read makes one system call. Parse has left at most a carry, and nothing in the middle of a payload.
+func (w *socketWire) read() (int, error) {
+	l := &w.link
+	d := l.dev
+	if w.buffer == nil {
+		if w.buffer, d.streams.spare = d.streams.spare, nil; w.buffer == nil {
+			w.buffer = make([]byte, inputBytes)
+		}
+	}
+	w.unread = w.buffer[:copy(w.buffer, w.unread)]
+	room, direct := w.buffer[len(w.unread):], 0
+	var q *qp
+	if w.remaining >= directBytes {
+		q = l.admit(&w.frame, w.remaining)
+	}
+	if q != nil {
+		room, direct = room[:lookAhead], w.remaining
+	} else {
+		d.spans = d.spans[:0]
+	}
+	d.spans = append(d.spans, room)
+
+	n, errno := w.transfer(unix.SYS_RECVMSG, d.spans)
+	if errno != 0 || n == 0 {
+		w.readable = errno != unix.EAGAIN
+		return 0, w.readError(errno)
+	}
+	w.readable = w.hungUp || n == direct+len(room)
+	w.delivered, d.streams.latest, d.moved = true, w, true
+	placed := min(n, direct)
+	if q != nil {
+		q.placed(&w.frame, placed)
+		w.frame.skip(placed)
+		w.remaining -= placed
+	}
+	w.unread = w.buffer[:len(w.unread)+n-placed]
+	return n, nil
+}
+
+func (w *socketWire) readError(errno syscall.Errno) error {
+	switch {
+	case errno != 0 && errno != unix.EAGAIN:
+		return os.NewSyscallError("recvmsg", errno)
+	case errno == 0 && (w.writeError == nil || errors.Is(w.writeError, unix.EPIPE)):
+		return io.EOF
+	}
+	return w.writeError
+}
+
+func (w *socketWire) doze() (pending bool) { return w.readable || w.stopped }
+
+func (w *socketWire) unused() {}
+
+// finish ends the link after a last try at sending what is owed.
+func (w *socketWire) finish(reason error) {
+	l := &w.link
+	if l.err == nil && w.fd >= 0 {
+		w.writeBacklog()
+		for _, q := range l.qps {
+			q.fatal()
+		}
+		l.transmit(pollBytes)
+	}
+	l.end(reason)
+}
+
+func (w *socketWire) close() {
+	shared := &w.link.dev.streams
+	if shared.latest == w {
+		shared.latest = nil
+	}
+	if w.fd < 0 {
+		return
+	}
+	// Closing a socket with unread input resets the connection, which discards unsent output.
+	_ = unix.Shutdown(w.fd, unix.SHUT_WR) // the peer may have gone
+	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {
+		sink := [][]byte{make([]byte, inputBytes)}
+		for left := unread + pollBytes; left > 0; {
+			n, errno := w.transfer(unix.SYS_RECVMSG, sink)
+			if errno != 0 || n == 0 {
+				break
+			}
+			left -= n
+		}
+	}
+	w.link.dev.discard(w.fd)
+	shared.running--
+	w.fd, w.buffer, w.unread, w.backlog, w.readable = -1, nil, nil, nil, false
+}
