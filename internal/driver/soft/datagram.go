@@ -37,9 +37,6 @@ func (p *pd) CreateAH(to driver.Address) (driver.AH, error) {
 		return nil, err
 	}
 	defer d.finish(CallCreateAH)
-	if d.streams.byAlias[to.GID] != nil {
-		return nil, unsupported("datagrams on a stream link")
-	}
 	a := &ah{pd: p, address: to}
 	var err error
 	if isMulticast(to.GID) {
@@ -51,9 +48,24 @@ func (p *pd) CreateAH(to driver.Address) (driver.AH, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.countDomain(1)
 	p.users++
 	a.item = track.Begin("address handle")
 	return a, nil
+}
+
+// countDomain keeps the record of which domains a stream's datagrams may enter.
+func (a *ah) countDomain(delta int) {
+	l := a.link
+	if l == nil || !l.stream {
+		return
+	}
+	if l.domains == nil {
+		l.domains = make(map[*pd]int)
+	}
+	if l.domains[a.pd] += delta; l.domains[a.pd] == 0 {
+		delete(l.domains, a.pd)
+	}
 }
 
 func (a *ah) Close() error {
@@ -64,6 +76,7 @@ func (a *ah) Close() error {
 	}
 	a.closed = true
 	if a.link != nil {
+		a.countDomain(-1)
 		a.link.release()
 	}
 	for _, l := range a.members {
@@ -186,18 +199,18 @@ func (l *link) deliverDatagram(h *header, payload []byte) {
 
 	if to := driver.GID(grh[grhDestination:]); !isMulticast(to) {
 		if q := d.qps[h.dest]; q != nil {
-			q.receiveDatagram(h, grh[:], payload)
+			q.receiveDatagram(l, h, grh[:], payload)
 		}
 	} else if g := d.groups[to]; g != nil && h.dest == multicastQP {
 		for _, q := range g.qps {
-			q.receiveDatagram(h, grh[:], payload)
+			q.receiveDatagram(l, h, grh[:], payload)
 		}
 	}
 }
 
-func (q *qp) receiveDatagram(h *header, grh, payload []byte) {
+func (q *qp) receiveDatagram(l *link, h *header, grh, payload []byte) {
 	size := uint32(len(grh) + len(payload))
-	if q.typ != driver.UD || !q.receiving() || h.key != q.attr.QKey {
+	if q.typ != driver.UD || !q.receiving() || h.key != q.attr.QKey || l.stream && l.domains[q.pd] == 0 {
 		return
 	}
 	r := q.rq.take()

@@ -55,10 +55,11 @@ type link struct {
 	debtors                 []*qp    // may owe an ack
 	debt                    int
 
-	recent *qp // the last one addressed
-	qps    []*qp
-	users  int // queue pairs and address handles
-	gid    driver.GID
+	recent  *qp // the last one addressed
+	qps     []*qp
+	users   int // queue pairs and address handles
+	gid     driver.GID
+	domains map[*pd]int // that have address handles for a stream
 }
 
 func (l *link) wake() {

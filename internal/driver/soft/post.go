@@ -55,15 +55,35 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	case q.attr.State < driver.StateRTS:
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
-		for ; n < len(wrs); n++ {
-			if err = q.enqueue(&wrs[n]); err != nil {
-				break
-			}
-		}
+		n, err = q.enqueueAll(wrs)
 		q.startSending()
 	}
 	d.finish(CallPostSend)
 	return n, d.rejected(err)
+}
+
+// enqueueAll takes the requests before the first bad one; or, like ibv_wr_complete, none of them.
+func (q *qp) enqueueAll(wrs []driver.SendWR) (n int, err error) {
+	o := &q.out
+	head, next, tail := o.head, o.next, o.tail
+	for ; n < len(wrs); n++ {
+		if err = q.enqueue(&wrs[n]); err != nil {
+			break
+		}
+	}
+	if err != nil && q.extended {
+		if o.head, o.next, o.tail = head, next, tail; head != nil {
+			tail.next = nil
+		}
+		o.slots.used -= n
+		return 0, err
+	}
+	for i := range wrs[:n] {
+		if wr := &wrs[i]; wr.Op == driver.OpBind {
+			wr.Window.(*window).posted.Store(wr.RKey)
+		}
+	}
+	return n, err
 }
 
 // startSending sends what it can of the queue, and arranges for the rest.
@@ -164,7 +184,6 @@ func (q *qp) describe(r *request, wr *driver.SendWR) error {
 			return invalid("a bind needs a window and a region of this context")
 		}
 		r.window, r.region, r.access, r.operand = w, under, wr.Access, wr.Length
-		w.posted.Store(wr.RKey)
 	}
 	return nil
 }

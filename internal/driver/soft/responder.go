@@ -103,7 +103,7 @@ func (q *qp) beginRequest(h *header, n uint32) bool {
 			return q.refuse(kindRNR, q.attr.MinRNRTimer, h.psn)
 		}
 		if op != driver.OpWriteImm && uint64(h.length) > in.receive.room {
-			return q.spoilReceive(driver.StatusLocalOperation, driver.StatusRemoteOperation)
+			return q.spoilReceive(driver.StatusLocalLength, driver.StatusRemoteInvalidRequest)
 		}
 	}
 	in.active, in.op, in.offset = true, op, 0

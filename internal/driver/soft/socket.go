@@ -230,14 +230,19 @@ func (w *socketWire) parse() (stopped bool, err error) {
 				break
 			}
 			size := binary.LittleEndian.Uint32(w.unread)
-			need := prefixSize + headerSize(w.unread[prefixSize+1])
-			if size > streamStep {
-				return false, fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", errProtocol, size, streamStep)
+			kind, flags := w.unread[prefixSize], w.unread[prefixSize+1]
+			most, whole := uint32(streamStep), uint32(wholeBytes)
+			if kind == kindDatagram {
+				most, whole = maxMTU, maxMTU
 			}
-			if len(w.unread) < need+min(int(size), wholeBytes) {
+			if size > most {
+				return false, fmt.Errorf("%w: a frame of %d bytes, over the limit of %d", errProtocol, size, most)
+			}
+			need := prefixSize + headerSize(flags)
+			if len(w.unread) < need+int(min(size, whole)) {
 				break
 			}
-			if w.frame.decode(w.unread[prefixSize:]) == 0 || w.frame.kind == kindDatagram {
+			if w.frame.decode(w.unread[prefixSize:]) == 0 {
 				return false, fmt.Errorf("%w: a frame of kind %d", errProtocol, w.frame.kind)
 			}
 			w.unread, w.remaining = w.unread[need:], int(size)
@@ -250,7 +255,7 @@ func (w *socketWire) parse() (stopped bool, err error) {
 	return false, nil
 }
 
-// read makes one system call. Parse has left at most a carry, and nothing in the middle of a payload.
+// read makes one system call. Parse has left at most one small frame, and nothing in the middle of a payload.
 func (w *socketWire) read() (int, error) {
 	l := &w.link
 	d := l.dev

@@ -29,7 +29,8 @@ type streams struct {
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose
-// address is its GID. Its methods are safe from many goroutines.
+// address is its GID, and the UD ones in a domain that has an address handle for it. Its methods are
+// safe from many goroutines.
 type Stream struct {
 	wire    socketWire
 	item    *track.Item
