@@ -7,8 +7,8 @@ import (
 
 // A Completion describes a request that succeeded.
 type Completion struct {
-	// Length is the number of bytes that a receive or a read transferred. That of a datagram
-	// includes its 40-byte routing header.
+	// Length is the number of bytes transferred. That of a received datagram includes its 40-byte
+	// routing header.
 	Length int
 	// Value is what a compare-and-swap or a fetch-and-add found at its target.
 	Value uint64

@@ -75,6 +75,15 @@ func (f Future) ResolveWith(result Result) {
 	p.unlock()
 }
 
+// Abandon resolves the future of a request that was never posted. Its maker reports err by other
+// means too, so a leak check does not expect the future to be consumed.
+func (f Future) Abandon(err error) {
+	f.promise.mu.Lock()
+	f.promise.item.End()
+	f.promise.mu.Unlock()
+	f.ResolveWith(Result{Err: err})
+}
+
 // lock locks a promise that has not been consumed. Use names the caller in a panic.
 func (f Future) lock(use string) *promise {
 	if f.promise == nil {

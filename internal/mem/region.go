@@ -17,6 +17,7 @@ var errRegionClosed = fmt.Errorf("memory region: %w", net.ErrClosed)
 // to here. Its methods are safe from many goroutines.
 type Region struct {
 	chunk Chunk
+	home  Home
 
 	mu     sync.Mutex
 	inUse  *Block
@@ -34,6 +35,19 @@ func NewRegion(data []byte, access driver.Access) (*Region, error) {
 	r.chunk.owner = r
 	return r, nil
 }
+
+// A Home is the domain that a region was registered in for peers, and what for.
+type Home struct {
+	Domain *Domain
+	Use    uint16
+	Closed func() // called after a Close that succeeds
+}
+
+// SetHome is called before the region is shared.
+func (r *Region) SetHome(home Home) { r.home = home }
+
+// Home is zero unless it was set.
+func (r *Region) Home() Home { return r.home }
 
 // Chunk is the whole region.
 func (r *Region) Chunk() *Chunk { return &r.chunk }
@@ -146,5 +160,9 @@ func (r *Region) Close() error {
 	if held > 0 {
 		return fmt.Errorf("close memory region: %d buffers are still held or in flight: %w", held, syscall.EBUSY)
 	}
-	return r.chunk.deregister(nil)
+	err := r.chunk.deregister(nil)
+	if err == nil && r.home.Closed != nil {
+		r.home.Closed()
+	}
+	return err
 }
