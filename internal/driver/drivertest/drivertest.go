@@ -46,6 +46,11 @@ const (
 	// ReportsLocalErrorsAsFlushes means that a request with a bad local range, or a bad bind,
 	// completes as flushed.
 	ReportsLocalErrorsAsFlushes
+	// ReportsBadKeyAsOperationError means that a send with a bad local key fails with an
+	// operation error, in place of a protection error.
+	ReportsBadKeyAsOperationError
+	// HasUnreportedSlots means that a queue can hold more requests than the size granted.
+	HasUnreportedSlots
 	// DropsOversizedDatagrams means that sending a datagram larger than the MTU succeeds, and sends
 	// nothing, in place of failing with a local length error.
 	DropsOversizedDatagrams

@@ -73,12 +73,18 @@ var failureCases = []testCase{
 	{"a bad local range fails a send", func(p *pair) {
 		wrongKey := p.a.at(0, 8)
 		wrongKey[0].LKey = driver.NextKey(wrongKey[0].LKey)
-		for _, sges := range [][]driver.SGE{
-			wrongKey, p.a.at(memorySize-4, 8), p.a.register(p.a.newPD(), 64, 0).at(0, 8),
+		badKey := either(p.is(ReportsBadKeyAsOperationError), driver.StatusLocalOperation, driver.StatusLocalProtection)
+		for _, c := range []struct {
+			sges   []driver.SGE
+			status driver.Status
+		}{
+			{wrongKey, badKey},
+			{p.a.register(p.a.newPD(), 64, 0).at(0, 8), badKey},
+			{p.a.at(memorySize-4, 8), driver.StatusLocalProtection},
 		} {
 			a, b := p.connect(driver.RC)
 			b.postRecv(1, b.at(0, 8))
-			a.failsLocally(a.message(2, sges), driver.StatusLocalProtection)
+			a.failsLocally(a.message(2, c.sges), c.status)
 			b.quiet()
 		}
 	}},

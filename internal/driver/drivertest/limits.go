@@ -13,15 +13,30 @@ func shallow(a, _ *end) { a.config.Caps.SendDepth = 4 }
 // tooMany is one more range than limit allows.
 func (r *region) tooMany(limit int) []driver.SGE { return slices.Repeat(r.at(0, 1), limit+1) }
 
+// overflow times its size is more than any queue holds.
+const overflow = 16
+
+// filled checks that a queue took its size in requests, and then said that it was full.
+func (p *pair) filled(size, taken int, err error) {
+	p.t.Helper()
+	p.ErrorIs(err, syscall.ENOMEM)
+	if p.is(HasUnreportedSlots) {
+		p.GreaterOrEqual(taken, size)
+	} else {
+		p.Equal(size, taken)
+	}
+}
+
 var limitCases = []testCase{
 	{"a full send queue refuses a request", func(p *pair) {
 		a, b := p.connect(driver.RC, shallow)
-		depth := uint64(a.qp.Caps().SendDepth)
-		for id := range depth {
-			a.post(a.message(id, a.at(0, 8)))
+		depth, taken := a.qp.Caps().SendDepth, 0
+		var err error
+		for n := 0; err == nil && taken < overflow*depth; taken += n {
+			n, err = a.qp.PostSend([]driver.SendWR{a.message(uint64(taken), a.at(0, 8))})
 		}
-		p.ErrorIs(a.refuses(a.message(depth, a.at(0, 8))), syscall.ENOMEM)
-		for id := range depth {
+		p.filled(depth, taken, err)
+		for id := range uint64(taken) {
 			b.postRecv(id, b.at(0, 8))
 			b.succeeds(id, driver.WCRecv)
 			a.succeeds(id, driver.WCSend)
@@ -31,9 +46,13 @@ var limitCases = []testCase{
 	{"a batch that overflows is taken in part, or by the builders not at all", func(p *pair) {
 		a, b := p.connect(driver.RC, shallow)
 		depth := a.qp.Caps().SendDepth
-		n, err := a.qp.PostSend(slices.Repeat([]driver.SendWR{a.message(1, a.at(0, 8))}, depth+2))
-		p.ErrorIs(err, syscall.ENOMEM)
-		p.Equal(either(p.extended, 0, depth), n)
+		n, err := a.qp.PostSend(slices.Repeat([]driver.SendWR{a.message(1, a.at(0, 8))}, overflow*depth))
+		if p.extended {
+			p.ErrorIs(err, syscall.ENOMEM)
+			p.Zero(n)
+		} else {
+			p.filled(depth, n, err)
+		}
 		for range n {
 			b.postRecv(1, b.at(0, 8))
 			b.succeeds(1, driver.WCRecv)
@@ -89,9 +108,8 @@ var limitCases = []testCase{
 			n, err := queue.post([]driver.RecvWR{good, {SGEs: b.tooMany(b.dev.Attr().MaxSGE)}, good})
 			p.ErrorIs(err, syscall.EINVAL)
 			p.Equal(1, n)
-			n, err = queue.post(slices.Repeat([]driver.RecvWR{good}, queue.depth+1))
-			p.ErrorIs(err, syscall.ENOMEM)
-			p.Equal(queue.depth-1, n)
+			n, err = queue.post(slices.Repeat([]driver.RecvWR{good}, overflow*queue.depth))
+			p.filled(queue.depth, 1+n, err)
 		}
 	}},
 	{"a malformed request is refused and the queue pair lives", func(p *pair) {

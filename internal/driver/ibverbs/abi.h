@@ -4,7 +4,7 @@
 // A test reads this file and checks it against the installed headers, so keep to its form: one
 // field or constant to a line, and after each struct's brace the type that it mirrors. "start of"
 // marks a struct that the library allocates, or sizes by an argument, and whose end is left out.
-// A field that starts with an underscore is filler. VB_X mirrors IBV_X.
+// A field that starts with an underscore is filler. VB_X mirrors IBV_X, and VB_RDMA_X RDMA_X.
 #pragma once
 #include <pthread.h>
 #include <stddef.h>

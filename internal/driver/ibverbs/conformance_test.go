@@ -37,6 +37,7 @@ func kernelBefore(t *testing.T, major, minor int) bool {
 	return slices.Compare(version, []int{major, minor}) < 0
 }
 
+// traits are those seen on Soft-RoCE in Linux 6.1 and 6.12, and those that the standard gives a card.
 func traits(t *testing.T) drivertest.Trait {
 	dev := openFirst(t)
 	defer func() { require.NoError(t, dev.Close()) }()
@@ -45,7 +46,8 @@ func traits(t *testing.T) drivertest.Trait {
 	}
 	traits := drivertest.FreesSendSlotsEarly | drivertest.FlushesLateReceivesOnModify | drivertest.DropsOversizedDatagrams
 	if kernelBefore(t, 6, 2) {
-		return traits | drivertest.NoLastWQEEvent
+		return traits | drivertest.NoLastWQEEvent | drivertest.HasUnreportedSlots |
+			drivertest.ReportsBadKeyAsOperationError
 	}
 	return traits | drivertest.ReportsLocalErrorsAsFlushes
 }

@@ -1,4 +1,10 @@
+//go:build linux && cgo
+
 //verbena:rdma
+//verbena:rdma:asan Conformance
+//verbena:rdma:cgocheck Conformance
+//verbena:rdma:core65 Conformance|Declarations|Capabilities
+//verbena:rdma:kernel61 Conformance|Capabilities
 
 package ibverbs
 

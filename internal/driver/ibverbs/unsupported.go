@@ -26,3 +26,6 @@ func (Driver) Open(string) (driver.Device, error) { return nil, unsupported() }
 
 // Version is empty, since no library can be loaded.
 func Version() string { return "" }
+
+// OpenCM fails.
+func OpenCM() (CMChannel, error) { return nil, unsupported() }
