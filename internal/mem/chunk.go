@@ -121,3 +121,6 @@ func (c *Chunk) destroy() error {
 	}
 	return unmap(c.data)
 }
+
+// Borrowed reports whether the chunk is the user's own memory.
+func (c *Chunk) Borrowed() bool { return c.borrowed }

@@ -1,0 +1,192 @@
+package channel
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/completion"
+	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+const (
+	// MaxMessageSize is the longest payload of a message.
+	MaxMessageSize = wire.MaxMessage
+	// MaxHeaderSize is the longest header of a message.
+	MaxHeaderSize = wire.MaxHeader
+	// NoSpin, as Config.Spin, makes waiters sleep at once.
+	NoSpin time.Duration = -1
+)
+
+// Config configures an Endpoint. Nil and the zero value work.
+type Config struct {
+	// Transport restricts the endpoint to one transport, which is never replaced silently.
+	// The default is $VERBENA_TRANSPORT, or else Auto.
+	Transport Transport
+	// Devices restricts the RDMA transport to some devices or ports, as in "mlx5_0, mlx5_1:1".
+	// The default is $VERBENA_DEVICE, or else all.
+	Devices string
+	// TrafficClass and ServiceLevel mark RDMA packets, as a lossless fabric may require. The
+	// traffic class is the DSCP times four; the service level is at most 15.
+	TrafficClass uint8
+	ServiceLevel uint8
+
+	// Spin is how long a waiter polls before it sleeps, or NoSpin. The default is $VERBENA_SPIN,
+	// where 0 is never, or else 50 µs.
+	Spin time.Duration
+	// BusyPoll makes waiters poll for as long as they wait, at the cost of a core each for up to
+	// two of them per reactor.
+	BusyPoll bool
+	// Reactors is how many sets of reactor, completion queue and pools the connections are spread
+	// over. The sets share no lock on the data path. The default is 1.
+	Reactors int
+
+	// Window is how many bytes a peer may send on a connection before they are received, from
+	// 1 KiB to 256 MiB. By default a window starts at 256 KiB and grows to 4 MiB when that helps,
+	// within 64 MiB of growth for the endpoint.
+	Window int
+	// MaxMessageSize is the longest payload that this endpoint receives. A longer Send fails at
+	// the peer. The default is the constant of that name.
+	MaxMessageSize int
+	// MaxPinned caps the pool memory that is registered, at 1 MiB or more. Beyond it, or beyond
+	// three quarters of the memlock limit, messages are copied. The default is 256 MiB.
+	MaxPinned int
+	// MaxConns is how many connections may be open at once; more are refused. Zero is no limit.
+	MaxConns int
+
+	// HandshakeTimeout bounds connecting, and each step of a handshake. The default is 10 s.
+	HandshakeTimeout time.Duration
+	// MaxHandshakes is how many handshakes the listeners run at once; more wait their turn.
+	// The default is 64.
+	MaxHandshakes int
+	// PeerTimeout is the longest that a peer can be unreachable before its connection fails.
+	// The default is 15 s.
+	PeerTimeout time.Duration
+	// Linger is how long Close and Revoke wait for the peer's answer. The default is 5 s.
+	Linger time.Duration
+
+	// TLS protects the handshake, as client and as server, and all data on the TCP transport.
+	// Data on the other transports is not encrypted. An empty ServerName is taken from the
+	// address dialled.
+	TLS *tls.Config
+	// PlainTCP lets stream listeners also serve ordinary TCP clients, and DialContext also reach
+	// ordinary TCP servers. A client that waits for its server to speak first is accepted 250 ms
+	// late, and a server that stays silent on a greeting is reached a second late. It cannot be
+	// combined with TLS, which plain peers would bypass.
+	PlainTCP bool
+	// NetDial makes the connection that a handshake runs on. The default is net.Dialer's.
+	NetDial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Logger gets the transport chosen for each connection, failed handshakes and connections,
+	// and device events; nothing per message. Nil is silent.
+	Logger *slog.Logger
+
+	// TestHooks is set by package verbenatest.
+	TestHooks *hooks.Set
+}
+
+const (
+	defaultWindow = 256 << 10
+	grownWindow   = 4 << 20
+	windowBudget  = 64 << 20
+	minPinned     = 1 << 20
+)
+
+// settings is a Config that has been checked and has its defaults.
+type settings struct {
+	Config
+	selectors   []fabric.Selector
+	growWindows bool
+	hooks       hooks.Set
+}
+
+func newSettings(config *Config) (*settings, error) {
+	s := &settings{}
+	if config != nil {
+		s.Config = *config
+	}
+	if err := errors.Join(s.readEnvironment(), s.check()); err != nil {
+		return nil, err
+	}
+	if s.TestHooks != nil {
+		s.hooks = *s.TestHooks
+	}
+	s.growWindows = s.Window == 0
+	s.Spin = max(0, cmp.Or(s.Spin, completion.DefaultSpin))
+	s.Reactors = cmp.Or(s.Reactors, 1)
+	s.Window = cmp.Or(s.Window, defaultWindow)
+	s.MaxMessageSize = cmp.Or(s.MaxMessageSize, MaxMessageSize)
+	s.MaxPinned = cmp.Or(s.MaxPinned, 256<<20)
+	s.HandshakeTimeout = cmp.Or(s.HandshakeTimeout, 10*time.Second)
+	s.MaxHandshakes = cmp.Or(s.MaxHandshakes, 64)
+	s.PeerTimeout = cmp.Or(s.PeerTimeout, 15*time.Second)
+	s.Linger = cmp.Or(s.Linger, 5*time.Second)
+	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
+	if s.NetDial == nil {
+		s.NetDial = new(net.Dialer).DialContext
+	}
+	return s, nil
+}
+
+func (s *settings) readEnvironment() (err error) {
+	source, text := setting("Config.Transport", string(s.Transport), "VERBENA_TRANSPORT")
+	if s.Transport, err = ParseTransport(text); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	source, text = setting("Config.Devices", s.Devices, "VERBENA_DEVICE")
+	if s.selectors, err = fabric.ParseSelectors(text); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	if text = os.Getenv("VERBENA_SPIN"); s.Spin == 0 && strings.TrimSpace(text) != "" {
+		spin, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
+		if err != nil || spin < 0 {
+			return fmt.Errorf("VERBENA_SPIN: invalid duration %q: use a form such as 20us, or 0 for never", text)
+		}
+		s.Spin = cmp.Or(spin, NoSpin)
+	}
+	return nil
+}
+
+// setting returns a field's value, or else the variable's, with the name of whichever it was.
+func setting(field, value, variable string) (source, text string) {
+	if value != "" {
+		return field, value
+	}
+	return variable, os.Getenv(variable)
+}
+
+func (s *settings) check() error {
+	const many, long = 1<<31 - 1, 1000 * time.Hour
+	var conflict error
+	if s.PlainTCP && s.TLS != nil {
+		conflict = errors.New("Config.PlainTCP would let peers bypass Config.TLS: set only one")
+	}
+	return errors.Join(conflict,
+		within("ServiceLevel", int(s.ServiceLevel), 0, 15),
+		within("Reactors", s.Reactors, 1, 1024),
+		within("Window", s.Window, wire.MinWindow, wire.MaxWindow),
+		within("MaxMessageSize", s.MaxMessageSize, 1, MaxMessageSize),
+		within("MaxPinned", int64(s.MaxPinned), minPinned, 1<<46),
+		within("MaxConns", s.MaxConns, 1, many),
+		within("MaxHandshakes", s.MaxHandshakes, 1, many),
+		within("HandshakeTimeout", s.HandshakeTimeout, time.Millisecond, long),
+		within("PeerTimeout", s.PeerTimeout, 10*time.Millisecond, long),
+		within("Linger", s.Linger, time.Millisecond, long),
+	)
+}
+
+func within[T ~int | ~int64](field string, value, low, high T) error {
+	if value != 0 && (value < low || value > high) {
+		return fmt.Errorf("Config.%s is %v: use %v to %v, or 0 for the default", field, value, low, high)
+	}
+	return nil
+}

@@ -1,0 +1,246 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/mem"
+)
+
+// An Endpoint owns the reactors, devices and pools that its connections share. A process usually
+// needs one.
+type Endpoint struct {
+	settings *settings
+	shards   []*shard
+	turn     atomic.Uint32 // picks the shard of the next connection
+	host     hostIdentity
+
+	pinned       *mem.Budget // of the RDMA devices
+	pinnedLimit  int
+	windowGrowth atomic.Int64 // what is left of windowBudget
+	largeBudget  byteBudget
+	greetings    gate          // of accepted sockets, until their hello
+	accepts      gate          // from then on
+	verbsCalls   chan struct{} // bounds the threads that teardowns hold in the kernel
+
+	// open ends, with net.ErrClosed, when the endpoint starts to close.
+	open      context.Context
+	refuse    context.CancelCauseFunc
+	calls     sync.WaitGroup // dials and registrations in progress
+	teardowns sync.WaitGroup // one for each connection that has a queue pair
+	janitor   sync.WaitGroup
+	closing   chan struct{} // stops the janitor
+	close     func() error
+	failures  errorList // of teardowns that no Close was waiting for
+
+	mu        sync.Mutex
+	listeners map[*Listener]struct{}
+	conns     map[*Conn]struct{} // established, and not closed by their user
+	admitted  int                // connections that count towards MaxConns
+	past      ConnStats          // of the connections that were closed
+	counts    connCounts
+}
+
+// Open creates an endpoint. Devices are opened when a connection first needs them, unless the
+// transport is RDMA: then Open says why no device can be used. On other systems than Linux the
+// error matches errors.ErrUnsupported.
+func Open(config *Config) (*Endpoint, error) {
+	settings, err := newSettings(config)
+	if err != nil {
+		return nil, fmt.Errorf("open endpoint: %w", err)
+	}
+	ep := &Endpoint{
+		settings:    settings,
+		host:        identifyHost(settings.hooks.Host),
+		pinnedLimit: settings.MaxPinned,
+		verbsCalls:  make(chan struct{}, 8),
+		closing:     make(chan struct{}),
+		listeners:   map[*Listener]struct{}{},
+		conns:       map[*Conn]struct{}{},
+	}
+	// The last quarter is left for queues, and for the pieces of large messages.
+	if limit, ok := mem.MemlockLimit(); ok {
+		ep.pinnedLimit = int(min(uint64(ep.pinnedLimit), limit/4*3))
+	}
+	ep.pinned = mem.NewBudget(ep.pinnedLimit)
+	ep.windowGrowth.Store(windowBudget)
+	ep.greetings.init(max(minGreetings, settings.MaxHandshakes), stallGrace/2)
+	ep.accepts.init(settings.MaxHandshakes, stallGrace)
+	ep.open, ep.refuse = context.WithCancelCause(context.Background())
+	ep.close = sync.OnceValue(ep.shut)
+	if err := ep.start(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open endpoint: %w", err), ep.Close())
+	}
+	return ep, nil
+}
+
+func (ep *Endpoint) start() error {
+	for index := range ep.settings.Reactors {
+		s, err := newShard(ep, index)
+		if err != nil {
+			return err
+		}
+		ep.shards = append(ep.shards, s)
+	}
+	if ep.settings.Transport == RDMA {
+		if err := ep.shards[0].checkRDMA(); err != nil {
+			return err
+		}
+	}
+	ep.janitor.Go(labelled("janitor", ep.keepHouse))
+	return nil
+}
+
+// labelled gives a goroutine its own profiler label, in place of those of whoever started it.
+func labelled(role string, run func()) func() {
+	return func() {
+		pprof.Do(context.Background(), pprof.Labels("verbena", role), func(context.Context) { run() })
+	}
+}
+
+func (ep *Endpoint) nextShard() *shard { return ep.shards[ep.turn.Add(1)%uint32(len(ep.shards))] }
+
+// enter counts a call that uses the shards and then calls ep.calls.Done, unless the endpoint
+// is closing.
+func (ep *Endpoint) enter() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.open.Err() != nil {
+		return net.ErrClosed
+	}
+	ep.calls.Add(1)
+	return nil
+}
+
+// reserve takes one of MaxConns for a handshake, which passes it to adopt or to unreserve.
+func (ep *Endpoint) reserve() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if limit := ep.settings.MaxConns; limit > 0 && ep.admitted >= limit {
+		return fmt.Errorf("the endpoint is at its limit of %d connections (Config.MaxConns)", limit)
+	}
+	ep.admitted++
+	return nil
+}
+
+func (ep *Endpoint) unreserve() {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.admitted--
+}
+
+func (ep *Endpoint) adopt(c *Conn) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.conns[c] = struct{}{}
+	ep.counts.opened++
+}
+
+func (ep *Endpoint) forget(c *Conn) {
+	stats := c.Stats()
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if _, known := ep.conns[c]; known {
+		delete(ep.conns, c)
+		ep.admitted--
+		ep.past.add(stats)
+	}
+}
+
+func (ep *Endpoint) openConns() []*Conn {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return slices.Collect(maps.Keys(ep.conns))
+}
+
+// stopAdmitting closes the listeners, and ends the handshakes in progress.
+func (ep *Endpoint) stopAdmitting() error {
+	ep.mu.Lock()
+	ep.refuse(net.ErrClosed)
+	listeners := slices.Collect(maps.Keys(ep.listeners))
+	ep.mu.Unlock()
+	var err error
+	for _, ln := range listeners {
+		err = errors.Join(err, ln.Close())
+	}
+	ep.calls.Wait()
+	return err
+}
+
+// Close closes every listener and connection as their own Close does, and frees everything. It
+// returns an error if messages that Send accepted may not have arrived. Buffers that the user
+// holds stay readable, and are unmapped when they are released. It is safe to call twice.
+func (ep *Endpoint) Close() error { return ep.close() }
+
+func (ep *Endpoint) shut() error {
+	err := ep.stopAdmitting()
+	close(ep.closing)
+	ep.janitor.Wait()
+	conns := ep.openConns()
+	for _, c := range conns {
+		c.beginClose()
+	}
+	for _, c := range conns {
+		ep.failures.add(c.lossOnly(c.finishClose()))
+	}
+	ep.teardowns.Wait()
+	for _, s := range ep.shards {
+		err = errors.Join(err, s.close())
+	}
+	return errors.Join(ep.failures.join(), err)
+}
+
+// Shutdown closes the listeners and refuses new dials, waits until each connection has been
+// closed by either side, and then closes the endpoint. If ctx ends first, it cuts off the
+// connections that remain and returns the context's error.
+func (ep *Endpoint) Shutdown(ctx context.Context) error {
+	err := ep.stopAdmitting()
+	var late error
+	for _, c := range ep.openConns() {
+		select {
+		case <-c.Done():
+		case <-ctx.Done():
+			late = ctx.Err()
+			c.abort(net.ErrClosed)
+		}
+	}
+	if closeErr := ep.Close(); late == nil {
+		return errors.Join(err, closeErr)
+	}
+	return late
+}
+
+// An errorList keeps the first few of what may be thousands of errors.
+type errorList struct {
+	mu      sync.Mutex
+	first   []error
+	dropped int
+}
+
+func (l *errorList) add(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err == nil:
+	case len(l.first) < 4:
+		l.first = append(l.first, err)
+	default:
+		l.dropped++
+	}
+}
+
+func (l *errorList) join() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.dropped > 0 {
+		return fmt.Errorf("%w\nand %d more", errors.Join(l.first...), l.dropped)
+	}
+	return errors.Join(l.first...)
+}

@@ -1,0 +1,181 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// backlog is how many established connections may wait for Accept.
+const backlog = 4096
+
+// A Listener accepts connections. Handshakes run in the background, so a peer that fails or stalls
+// in one neither ends nor delays Accept.
+type Listener struct {
+	ep      *Endpoint
+	socket  net.Listener
+	stream  bool
+	ready   chan accepted
+	open    context.Context // its cause is why Accept fails
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup
+	close   func() error
+}
+
+// An accepted is one or the other.
+type accepted struct {
+	conn  *Conn
+	plain net.Conn
+}
+
+func (a accepted) discard() {
+	if a.conn != nil {
+		a.conn.discard(net.ErrClosed)
+	} else {
+		_ = a.plain.Close() // nobody is left to tell
+	}
+}
+
+// Listen listens for Dial at a TCP address, such as ":7471" or "127.0.0.1:0". One listener serves
+// clients on every transport.
+func (ep *Endpoint) Listen(address string) (*Listener, error) { return ep.listen(address, false) }
+
+// ListenOn is Listen on the caller's own listener, which it takes, even if it fails. A connection
+// that is not a bare *net.TCPConn or *net.UnixConn costs two goroutines.
+func (ep *Endpoint) ListenOn(socket net.Listener) (*Listener, error) {
+	return ep.listenOn(socket, false)
+}
+
+func (ep *Endpoint) listen(address string, stream bool) (*Listener, error) {
+	socket, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return ep.listenOn(socket, stream)
+}
+
+func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error) {
+	ln := &Listener{ep: ep, socket: socket, stream: stream, ready: make(chan accepted, backlog)}
+	ln.open, ln.stop = context.WithCancelCause(context.Background())
+	ln.close = sync.OnceValue(ln.shut)
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.open.Err() != nil {
+		return nil, errors.Join(ln.opError("listen", net.ErrClosed), socket.Close())
+	}
+	ep.listeners[ln] = struct{}{}
+	ln.workers.Go(labelled("listener", ln.acceptSockets))
+	return ln, nil
+}
+
+// Addr is the address of the listening socket.
+func (ln *Listener) Addr() net.Addr { return ln.socket.Addr() }
+
+func (ln *Listener) opError(op string, err error) error {
+	return &net.OpError{Op: op, Net: ln.Addr().Network(), Addr: ln.Addr(), Err: err}
+}
+
+// Accept returns the next connection whose handshake has succeeded.
+func (ln *Listener) Accept(ctx context.Context) (*Conn, error) {
+	a, err := ln.next(ctx)
+	return a.conn, err
+}
+
+func (ln *Listener) next(ctx context.Context) (accepted, error) {
+	if ctx.Err() == nil && ln.open.Err() == nil {
+		select {
+		case a := <-ln.ready:
+			return a, nil
+		case <-ctx.Done():
+		case <-ln.open.Done():
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return accepted{}, err
+	}
+	return accepted{}, ln.opError("accept", context.Cause(ln.open))
+}
+
+// Close wakes Accept, and cuts off the clients that were not accepted. Connections that were
+// accepted stay open. It is safe to call twice.
+func (ln *Listener) Close() error { return ln.close() }
+
+func (ln *Listener) shut() error {
+	ln.stop(net.ErrClosed)
+	err := ln.socket.Close()
+	if errors.Is(err, net.ErrClosed) {
+		err = nil // by its first owner
+	}
+	ln.workers.Wait()
+	for len(ln.ready) > 0 {
+		select {
+		case a := <-ln.ready:
+			ln.workers.Go(a.discard)
+		default: // an Accept had it
+		}
+	}
+	ln.workers.Wait()
+	ln.ep.mu.Lock()
+	defer ln.ep.mu.Unlock()
+	delete(ln.ep.listeners, ln)
+	return err
+}
+
+func (ln *Listener) acceptSockets() {
+	const firstPause, longestPause = 5 * time.Millisecond, time.Second
+	for pause := firstPause; ln.open.Err() == nil; {
+		raw, err := ln.socket.Accept()
+		if err == nil {
+			pause = firstPause
+			ln.admit(raw)
+			continue
+		}
+		if !isShortage(err) {
+			ln.stop(err)
+			return
+		}
+		ln.ep.settings.Logger.Warn("verbena: accept failed and will be retried", "local", ln.Addr(), "error", err)
+		select {
+		case <-time.After(pause):
+		case <-ln.open.Done():
+		}
+		pause = min(2*pause, longestPause)
+	}
+}
+
+func isShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
+}
+
+func (ln *Listener) admit(raw net.Conn) {
+	settings := ln.ep.settings
+	h := &handshake{
+		ep: ln.ep, stream: ln.stream,
+		transport: settings.Transport, selectors: settings.selectors, tlsConfig: settings.TLS,
+	}
+	h.begin(ln.open, raw)
+	var err error
+	if h.ticket, err = ln.ep.greetings.enter(h.ctx, h.evict, stallGrace/16, nil); err != nil {
+		h.end()
+		return
+	}
+	ln.workers.Go(func() {
+		defer h.end() // the place is kept until Accept has room, which pushes back on clients
+		a, err := h.accept()
+		if err != nil {
+			if ln.open.Err() == nil {
+				ln.ep.handshakeFailed(raw.RemoteAddr(), err)
+			}
+			return
+		}
+		select {
+		case ln.ready <- a:
+		case <-ln.open.Done():
+			a.discard()
+		}
+	})
+}

@@ -1,0 +1,50 @@
+package channel
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/mem"
+)
+
+// Register makes the caller's own memory, such as a mapped file, a source of buffers that can be
+// sent, granted and read into on any of the endpoint's connections. The memory must lie outside the
+// Go heap, and stay mapped until the region's Close has succeeded; it is never unmapped here.
+//
+// It is pinned on each RDMA device once, beside Config.MaxPinned: now on those in use, and on others
+// when they first need it. If the memlock limit does not allow that, it is pinned piece by piece,
+// or copied.
+func (ep *Endpoint) Register(memory []byte) (*buffer.Region, error) {
+	return ep.register(memory, driver.AccessLocalWrite)
+}
+
+// RegisterReadOnly is Register for memory that must not, or cannot, be written.
+func (ep *Endpoint) RegisterReadOnly(memory []byte) (*buffer.Region, error) {
+	return ep.register(memory, 0)
+}
+
+func (ep *Endpoint) register(memory []byte, access driver.Access) (*buffer.Region, error) {
+	region, err := mem.NewRegion(memory, access)
+	if err == nil {
+		err = ep.enter()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("register: %w", err)
+	}
+	defer ep.calls.Done()
+	for _, s := range ep.shards {
+		s.eachCard(func(c *card) {
+			_, refusal := region.Chunk().Register(c.domain)
+			if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && !errors.Is(refusal, net.ErrClosed) {
+				err = errors.Join(err, refusal)
+			}
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, region.Close())
+	}
+	return (*buffer.Region)(region), nil
+}

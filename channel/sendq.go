@@ -1,0 +1,249 @@
+package channel
+
+import (
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+const (
+	// burstBeforePacking is how many packs go out alone, with no message coming back, before the
+	// next waits for company.
+	burstBeforePacking = 3
+	// maxQueued bounds the answers that a peer can make us owe while it takes none.
+	maxQueued = 1 << 16
+)
+
+// A sendQueue numbers requests as they are enqueued, and posts and retires them in that order.
+// A message joins it only after its credit is spent, so nothing in it waits for the peer's
+// application, and control frames cannot be stuck behind data.
+//
+//	retired <= signalled <= posted <= enqueued, modulo 2^32
+type sendQueue struct {
+	enqueued, posted, retired uint32
+	signalled                 uint32 // the last request that will be reported
+
+	depth    uint32
+	inline   int
+	maxSGE   int
+	waiting  requestList // enqueued and not posted
+	inFlight requestList // posted, and holding something
+	spare    *request
+	wrs      []driver.SendWR
+
+	nextFrame    uint32
+	burst        int
+	creditQueued bool
+	wantsWindow  bool
+	starved      bool // on the card's list
+	sleeping     bool // counted among the completion queue's sleepers
+}
+
+// hasRoom reports whether a user's request would be posted at once, and leave a slot for control.
+func (q *sendQueue) hasRoom() bool { return q.enqueued-q.retired < q.depth-1 }
+
+func (q *sendQueue) dueCompletion() bool { return int32(q.signalled-q.retired) > 0 }
+
+// openPack is the last request, if it is a pack that has room for size more bytes.
+func (q *sendQueue) openPack(size int) *request {
+	if r := q.waiting.tail; r != nil && r.kind == wire.KindPack && len(r.body)+size <= maxPack {
+		return r
+	}
+	return nil
+}
+
+func (c *Conn) enqueue(r *request) {
+	q := &c.sendq
+	q.enqueued++
+	r.number = q.enqueued
+	q.waiting.push(r)
+	if q.enqueued-q.posted > maxQueued {
+		c.violated(wire.Violation("it asks for answers and does not take them"))
+	}
+}
+
+// enqueueFrame enqueues a frame, to which the caller may still add.
+func (c *Conn) enqueueFrame(kind wire.Kind, flags wire.Flags) *request {
+	r := c.newRequest(driver.OpSend)
+	r.kind, r.frameFlags = kind, flags
+	c.enqueue(r)
+	return r
+}
+
+func (c *Conn) enqueueControl(kind wire.Kind, flags wire.Flags, control wire.Control) *request {
+	r := c.enqueueFrame(kind, flags)
+	r.control = control
+	return r
+}
+
+// enqueueCredit has the credit and the window reported, as they are when the frame is posted.
+func (c *Conn) enqueueCredit() {
+	if !c.sendq.creditQueued {
+		c.sendq.creditQueued = true
+		c.enqueueControl(wire.KindCredit, 0, wire.Control{})
+	}
+}
+
+// enqueueMarker enqueues a frame whose completion shows that the path works, and that all before
+// it has reached the peer's device.
+func (c *Conn) enqueueMarker() (number uint32) {
+	r := c.enqueueControl(wire.KindCredit, 0, wire.Control{})
+	r.flags |= driver.Signaled
+	return r.number
+}
+
+func (q *sendQueue) hasRetired(number uint32) bool { return int32(q.retired-number) >= 0 }
+
+// pump posts, with one doorbell, as many waiting requests as there are slots, completion queue
+// entries and staging memory for.
+func (c *Conn) pump() {
+	q := &c.sendq
+	if q.waiting.head == nil || c.life.stopping {
+		return
+	}
+	c.postWaiting()
+	if waiting := q.waiting.head != nil; waiting != q.sleeping {
+		c.setSleeping(waiting)
+	}
+}
+
+func (c *Conn) setSleeping(sleeping bool) {
+	c.sendq.sleeping = sleeping
+	c.addSleeper(sleeping)
+}
+
+func (c *Conn) postWaiting() {
+	q := &c.sendq
+	var batch requestList
+	var holds, scarce bool
+	wrs := q.wrs[:0]
+	for r := q.waiting.head; r != nil && q.posted-q.retired < q.depth && !c.holdsBack(r); r = q.waiting.head {
+		var ok bool
+		if ok, scarce = c.reserveFor(r); !ok {
+			// Once on the list we try again, since the last completion may just have been handled.
+			if q.starved || q.dueCompletion() {
+				break
+			}
+			q.starved = true
+			c.card.entries.starve(c)
+			continue
+		}
+		q.posted++
+		if scarce || q.posted-q.signalled >= q.depth/4 || r.kind == wire.KindPack && c.countBurst() {
+			r.flags |= driver.Signaled
+		}
+		if r.flags&driver.Signaled != 0 {
+			q.signalled, holds = q.posted, false
+		} else {
+			holds = holds || r.holds()
+		}
+		wrs = append(wrs, driver.SendWR{})
+		c.describe(r, &wrs[len(wrs)-1])
+		batch.push(q.waiting.pop())
+	}
+	if len(wrs) == 0 {
+		return
+	}
+	if holds || q.waiting.head != nil && !q.dueCompletion() {
+		wrs[len(wrs)-1].Flags |= driver.Signaled
+		q.signalled = q.posted
+	}
+	if _, err := c.qp.PostSend(wrs); err != nil {
+		c.stop(fmt.Errorf("post to the send queue: %w", err))
+	}
+	q.wrs = wrs
+	c.stats.Doorbells++
+	for batch.head != nil {
+		if r := batch.pop(); r.holds() {
+			q.inFlight.push(r)
+		} else {
+			c.recycle(r)
+		}
+	}
+}
+
+// holdsBack reports whether r is a pack that should wait for more messages. It waits only for a
+// completion that is due.
+func (c *Conn) holdsBack(r *request) bool {
+	q := &c.sendq
+	return q.burst >= burstBeforePacking && r.next == nil && r.kind == wire.KindPack && q.dueCompletion()
+}
+
+// countBurst reports whether a pack is to be signalled, so that the next can wait behind it.
+func (c *Conn) countBurst() bool {
+	if c.card.packs && c.sendq.burst < burstBeforePacking {
+		c.sendq.burst++
+	}
+	return c.sendq.burst >= burstBeforePacking
+}
+
+func (c *Conn) reserveFor(r *request) (ok, scarce bool) {
+	ok, scarce = c.card.entries.take(c.sendq.dueCompletion())
+	if ok && r.op == driver.OpSend && !c.stageFrame(r) {
+		c.card.entries.give(1)
+		return false, scarce
+	}
+	return ok, scarce
+}
+
+// completeRequest retires a request, and the unsignalled ones before it.
+func (c *Conn) completeRequest(wc *driver.WC) {
+	q := &c.sendq
+	number := uint32(wc.ID)
+	count := number - q.retired
+	if count == 0 || count > q.posted-q.retired {
+		return
+	}
+	var err error
+	if wc.Status != driver.StatusSuccess {
+		err = c.requestFailed(wc)
+	} else {
+		c.silentTicks = 0
+	}
+	q.retired = number
+	c.card.entries.give(count)
+	for q.inFlight.head != nil && q.hasRetired(q.inFlight.head.number) {
+		c.finish(q.inFlight.pop(), err)
+	}
+	if q.waiting.head == nil && !q.dueCompletion() {
+		q.burst = 0 // the device keeps up
+	}
+	c.canSend.Broadcast()
+	c.progress.Broadcast()
+	if c.life.closing {
+		c.stopIfClosed()
+	}
+}
+
+// finish reports the outcome of a request that the device has let go of. The memory is given back
+// first, so that whoever learns of the outcome finds it free.
+func (c *Conn) finish(r *request, err error) {
+	future, result := c.outcome(r, err)
+	in, exposed, op := r.inbound, r.exposure, r.op
+	c.letGo(r)
+	switch {
+	case !future.IsZero():
+		future.ResolveWith(result)
+	case err != nil:
+	case in != nil:
+		c.finishRead(in)
+	case op == driver.OpLocalInvalidate:
+		c.retireExposure(exposed)
+	}
+}
+
+// abandonRequests fails what is left once the queue pair is gone.
+func (c *Conn) abandonRequests(cause error) {
+	q := &c.sendq
+	for _, list := range [...]*requestList{&q.inFlight, &q.waiting} {
+		for list.head != nil {
+			c.finish(list.pop(), cause)
+		}
+	}
+	c.card.entries.give(q.posted - q.retired)
+	q.posted, q.wrs = q.retired, nil
+	if q.sleeping {
+		c.setSleeping(false)
+	}
+}

@@ -1,0 +1,176 @@
+package channel
+
+import (
+	"net"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
+
+// ConnStats counts the work of a connection.
+type ConnStats struct {
+	MessagesSent     uint64
+	MessagesReceived uint64
+	BytesSent        uint64 // of payload
+	BytesReceived    uint64
+	// BytesCopied counts every copy of payload but three kinds: that of a message of up to 256
+	// bytes, a Stream's one each way, and the soft device's, which stands for the wire.
+	BytesCopied uint64
+	// CreditStalls counts the sends that had to wait for the peer to receive.
+	CreditStalls uint64
+	// Doorbells counts the posts to the send queue, each of one or more requests.
+	Doorbells uint64
+	// InFlight is how many requests the device has not yet reported done.
+	InFlight int
+}
+
+func (s *ConnStats) add(more ConnStats) {
+	s.MessagesSent += more.MessagesSent
+	s.MessagesReceived += more.MessagesReceived
+	s.BytesSent += more.BytesSent
+	s.BytesReceived += more.BytesReceived
+	s.BytesCopied += more.BytesCopied
+	s.CreditStalls += more.CreditStalls
+	s.Doorbells += more.Doorbells
+	s.InFlight += more.InFlight
+}
+
+// Stats takes a snapshot of the connection's counters.
+func (c *Conn) Stats() ConnStats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.InFlight = int(c.sendq.posted - c.sendq.retired)
+	return stats
+}
+
+// DeviceStats counts the work of an endpoint's completion queues.
+type DeviceStats struct {
+	Polls       uint64 // that found completions
+	Completions uint64
+	Events      uint64 // from completion channels
+	EmptyEvents uint64 // after which the queue had nothing
+	AckCalls    uint64 // that acknowledged events
+	Arms        uint64
+	Parks       uint64 // waits that polling did not end
+	// PoolMisses counts the buffers that were not pinned, because the pool was at its limit.
+	PoolMisses uint64
+	// CCalls counts the calls into libibverbs on the data path.
+	CCalls uint64
+	// Errors counts failed completions, by the text of their status.
+	Errors map[string]uint64
+}
+
+func (s *DeviceStats) add(more DeviceStats) {
+	s.Polls += more.Polls
+	s.Completions += more.Completions
+	s.Events += more.Events
+	s.EmptyEvents += more.EmptyEvents
+	s.AckCalls += more.AckCalls
+	s.Arms += more.Arms
+	s.Parks += more.Parks
+	s.PoolMisses += more.PoolMisses
+	s.CCalls += more.CCalls
+	for status, n := range more.Errors {
+		if s.Errors == nil {
+			s.Errors = map[string]uint64{}
+		}
+		s.Errors[status] += n
+	}
+}
+
+func (c *card) counters() DeviceStats {
+	if !c.ready.Load() {
+		return DeviceStats{}
+	}
+	q := c.queue.Stats()
+	stats := DeviceStats{
+		Polls: q.Polls, Completions: q.Completions, Events: q.Events, EmptyEvents: q.EmptyEvents,
+		AckCalls: q.AckCalls, Arms: q.Arms, Parks: q.Parks, PoolMisses: c.poolMisses.Load(), Errors: map[string]uint64{},
+	}
+	if counter, ok := c.device.(driver.CallCounter); ok {
+		stats.CCalls = counter.Calls()
+	}
+	c.queue.Lock()
+	defer c.queue.Unlock()
+	for status, n := range c.statusErrs {
+		stats.Errors[status.String()] = n
+	}
+	return stats
+}
+
+// Stats is a snapshot of an endpoint. Its counters include connections and devices that have
+// since been closed.
+type Stats struct {
+	ConnStats
+	DeviceStats
+	Wakeups uint64 // of the reactors
+
+	// Conns is how many connections are open on each transport.
+	Conns            map[Transport]int
+	ConnsOpened      uint64
+	ConnsFailed      uint64
+	HandshakesFailed uint64
+
+	// MappedBytes is the pools' memory, which lies outside the Go heap and GOMEMLIMIT.
+	MappedBytes int64
+	// RegisteredBytes includes the user's regions. It is pinned on RDMA devices only.
+	RegisteredBytes int64
+	// BuffersInUse counts those of the pools that the user, a request or an unread message holds.
+	BuffersInUse int
+}
+
+type connCounts struct{ opened, failed, handshakesFailed uint64 }
+
+// Stats takes a snapshot of the endpoint. Its cost grows with the number of connections.
+func (ep *Endpoint) Stats() Stats {
+	ep.mu.Lock()
+	stats := Stats{
+		ConnStats: ep.past, Conns: map[Transport]int{},
+		ConnsOpened: ep.counts.opened, ConnsFailed: ep.counts.failed, HandshakesFailed: ep.counts.handshakesFailed,
+	}
+	for c := range ep.conns {
+		stats.ConnStats.add(c.Stats())
+		stats.Conns[c.Transport()]++
+	}
+	ep.mu.Unlock()
+	for _, s := range ep.shards {
+		s.addStats(&stats)
+	}
+	return stats
+}
+
+func (s *shard) addStats(stats *Stats) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	plain := s.plain.Stats()
+	stats.Wakeups += s.reactor.Wakeups()
+	stats.MappedBytes += int64(plain.Mapped)
+	stats.BuffersInUse += plain.Blocks
+	stats.DeviceStats.add(s.past)
+	for c := range s.cards {
+		if !c.ready.Load() {
+			continue
+		}
+		stats.DeviceStats.add(c.counters())
+		c.queue.Lock()
+		pinned, slots := c.pinned.Stats(), len(c.receivers.slots)
+		c.queue.Unlock()
+		stats.MappedBytes += int64(pinned.Mapped + c.reserve.Stats().Mapped)
+		stats.RegisteredBytes += c.domain.Registered()
+		stats.BuffersInUse += pinned.Blocks - slots
+	}
+}
+
+func (ep *Endpoint) connFailed(c *Conn, cause error) {
+	ep.mu.Lock()
+	ep.counts.failed++
+	ep.mu.Unlock()
+	ep.settings.Logger.Warn("verbena: connection failed", "local", c.local, "remote", c.remote, "error", cause)
+}
+
+func (ep *Endpoint) handshakeFailed(remote net.Addr, cause error) {
+	ep.mu.Lock()
+	ep.counts.handshakesFailed++
+	ep.mu.Unlock()
+	ep.settings.Logger.Warn("verbena: handshake failed", "remote", remote, "error", cause)
+}

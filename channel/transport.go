@@ -1,0 +1,85 @@
+package channel
+
+import (
+	"fmt"
+	"strings"
+)
+
+// A Transport is a way to carry a connection.
+type Transport string
+
+// The transports, best first.
+const (
+	// Auto takes the best transport that works.
+	Auto Transport = "auto"
+	// SHM is shared memory, between processes of one user in one network namespace of one host.
+	SHM Transport = "shm"
+	// RDMA is an InfiniBand or RoCE device at each end.
+	RDMA Transport = "rdma"
+	// TCP is the connection that the handshake ran on.
+	TCP Transport = "tcp"
+)
+
+var transports = [...]Transport{SHM, RDMA, TCP}
+
+// ParseTransport reads a transport's name in any case. The empty string is Auto.
+func ParseTransport(name string) (Transport, error) {
+	switch t := Transport(strings.ToLower(strings.TrimSpace(name))); t {
+	case "":
+		return Auto, nil
+	case Auto, SHM, RDMA, TCP:
+		return t, nil
+	}
+	return "", fmt.Errorf("unknown transport %q: use auto, rdma, shm or tcp", name)
+}
+
+func (t Transport) allows(other Transport) bool { return t == Auto || t == other }
+
+// A Choice says what carries a connection, and why.
+type Choice struct {
+	Transport Transport
+
+	// These describe the local end of the RDMA transport, and are zero on the others.
+	Device    string
+	Port      int
+	LinkLayer string
+	GID       string
+	MTU       int // the smaller of the two ports'
+
+	// PassedOver has the transports that rank higher, best first.
+	PassedOver []Rejection
+}
+
+// A Rejection says why a transport was not used.
+type Rejection struct {
+	Transport Transport
+	Err       error
+}
+
+// String gives the choice on one line.
+func (c Choice) String() string {
+	var text strings.Builder
+	text.WriteString(string(c.Transport))
+	if c.Device != "" {
+		fmt.Fprintf(&text, " on %s:%d (%s, GID %s, MTU %d)", c.Device, c.Port, c.LinkLayer, c.GID, c.MTU)
+	}
+	for _, r := range c.PassedOver {
+		fmt.Fprintf(&text, "; not %s: %v", r.Transport, r.Err)
+	}
+	return text.String()
+}
+
+// A noTransportError is a Choice that came to nothing.
+type noTransportError []Rejection
+
+func (e noTransportError) Error() string {
+	return "no transport works" + Choice{PassedOver: e}.String()
+}
+
+func (e noTransportError) Unwrap() []error {
+	causes := make([]error, len(e))
+	for i, r := range e {
+		causes[i] = r.Err
+	}
+	return causes
+}

@@ -1,0 +1,19 @@
+// Package hooks lets this module's tests, and package verbenatest, replace what an endpoint runs on.
+package hooks
+
+import (
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+)
+
+// A Set holds replacements. Each zero field leaves the real thing.
+type Set struct {
+	// Faults acts on the devices under the shm and tcp transports.
+	Faults *soft.Faults
+	// RDMA stands in for libibverbs.
+	RDMA driver.Driver
+	// Host is added to the host's identity, so that endpoints seem to be on different hosts.
+	Host string
+	// Start is where frame numbers and credit begin, in place of a random number.
+	Start uint32
+}
