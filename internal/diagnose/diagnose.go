@@ -4,6 +4,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -65,7 +66,7 @@ func (h Host) find(err error) *Problem {
 		return h.Library()
 	}
 	if unusable, ok := errors.AsType[unusableError](err); ok {
-		return h.Ports(unusable.UnusableDevice())
+		return cmp.Or(h.Access(unusable.UnusableDevice()), h.Ports(unusable.UnusableDevice()))
 	}
 	if problem := h.Kernel(); problem != nil {
 		return problem

@@ -66,6 +66,7 @@ func TestExplainNamesTheCauseAndTheRemedy(t *testing.T) {
 		{working, driver.ErrNoDevice, "mlx5_0, but libibverbs has no provider", "ibverbs-providers"},
 		{oneOf2, driver.ErrNoDevice, "mlx5_0, but libibverbs has no provider", "ibverbs-providers"},
 		{oneOf2, errors.New("open mlx5_1"), "uverbs1 is missing", "--device"},
+		{oneOf2, unusable("mlx5_1"), "uverbs1 is missing", "--device"},
 		{
 			working.with(files{port + "state": "1: DOWN", deviceClass + "/mlx5_0/device/net/ens1/dev_port": "0"}),
 			errors.Join(unusable("mlx5_0")), "port 1 of mlx5_0 is down", "ip link set ens1 up",

@@ -1,0 +1,84 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/internal/diagnose"
+	"github.com/verbena-rdma/verbena/internal/fabric"
+)
+
+// find gives the worst finding of a check.
+func (r doctorReport) find(t *testing.T, check string) finding {
+	for _, s := range []status{failed, warned, skipped, passed} {
+		if i := slices.IndexFunc(r.Findings, func(f finding) bool { return f.Check == check && f.Status == s }); i >= 0 {
+			return r.Findings[i]
+		}
+	}
+	require.FailNow(t, "no finding", "for %s in %v", check, r.Findings)
+	return finding{}
+}
+
+func TestTheDoctorTriesEachTransportToAPeer(t *testing.T) {
+	r, code := reported[doctorReport](t, "doctor", listen(t, "doctor"))
+	for _, check := range []string{"loopback shm", "loopback tcp", "peer", "peer shm", "peer tcp"} {
+		require.Equal(t, passed, r.find(t, check).Status, r.find(t, check))
+	}
+	require.Equal(t, "shm", r.SameHost)
+	require.Equal(t, "shm", r.PeerPath.Transport)
+	if r.find(t, "loopback rdma").Status == passed {
+		require.Equal(t, "rdma", r.OtherHosts)
+	} else {
+		require.Equal(t, "tcp", r.OtherHosts)
+		require.Equal(t, exitUnhealthy, code)
+	}
+	for _, f := range r.Findings {
+		require.True(t, f.Status != failed || f.Remedy != "", "no remedy in %v", f)
+	}
+}
+
+func TestTheDoctorNamesAPeerThatDoesNotListen(t *testing.T) {
+	r, code := reported[doctorReport](t, "doctor", unusedAddress(t))
+	require.Equal(t, exitUnhealthy, code)
+	require.Contains(t, r.find(t, "peer").Detail, "connection refused")
+	require.Contains(t, r.find(t, "peer").Remedy, "verbena doctor -listen")
+	require.Nil(t, r.PeerPath)
+}
+
+func TestTheDoctorNamesABadSetting(t *testing.T) {
+	t.Setenv("VERBENA_SPIN", "soon")
+	r, code := reported[doctorReport](t, "doctor")
+	require.Equal(t, exitUnhealthy, code)
+	require.Contains(t, r.find(t, "default").Detail, "VERBENA_SPIN")
+	require.Empty(t, r.SameHost+r.OtherHosts)
+}
+
+func TestAPortThatIsDownIsAFaultOnlyIfNoOtherServes(t *testing.T) {
+	for device, want := range map[string]status{"mlx5_0": warned, "mlx5_0:2": failed} {
+		d := doctor{driver: describedCard{}, host: describedHost(t)}
+		d.settings.Device = device
+		usable := d.checkSetUp()
+		if diagnose.Build() != nil {
+			require.Contains(t, d.find(t, "build").Remedy, "CGO_ENABLED=1")
+			continue
+		}
+		require.Equal(t, want, d.find(t, "port").Status)
+		require.Contains(t, d.find(t, "port").Remedy, "ip link set ens1d1 up")
+		require.Equal(t, want == warned, slices.Equal(usable, []fabric.Selector{{Device: "mlx5_0", Port: 1}}))
+	}
+}
+
+func TestAFailedTrialSaysHowFarItGot(t *testing.T) {
+	for reached, want := range map[stage]string{
+		connecting: "cannot connect", sendingSmall: "64B fails", fillingMTU: "4096 bytes, which fills the MTU", sendingLarge: "1MiB fails",
+	} {
+		var d doctor
+		require.False(t, d.record("peer rdma", trial{stage: reached, size: 4096, err: errors.New("timeout")}, "look"))
+		require.Contains(t, d.find(t, "peer rdma").Detail, want)
+	}
+}

@@ -1,0 +1,39 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func cpuTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // every kernel has this clock
+	return time.Duration(now.Nano())
+}
+
+func residentAndFDs() (resident, fds int64, err error) {
+	statm, err := os.ReadFile("/proc/self/statm")
+	if err != nil {
+		return 0, 0, err
+	}
+	var mapped int64
+	if _, err := fmt.Sscan(string(statm), &mapped, &resident); err != nil {
+		return 0, 0, fmt.Errorf("read /proc/self/statm: %w", err)
+	}
+	open, err := os.ReadDir("/proc/self/fd")
+	return resident * int64(os.Getpagesize()), int64(len(open)), err
+}
+
+func mapMemory(n int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", n, err)
+	}
+	touch(memory)
+	return memory, nil
+}
+
+func unmapMemory(memory []byte) error { return unix.Munmap(memory) }

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package bench
+
+import (
+	"errors"
+	"time"
+)
+
+func cpuTime() time.Duration { return 0 }
+
+func residentAndFDs() (resident, fds int64, err error) { return 0, 0, errors.ErrUnsupported }
+
+func mapMemory(int) ([]byte, error) { return nil, errors.ErrUnsupported }
+
+func unmapMemory([]byte) error { return errors.ErrUnsupported }

@@ -1,0 +1,71 @@
+package bench
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+// A stamp is a sequence number, with lastBit set on the final message of a pass.
+const (
+	stampSize = 8
+	lastBit   = 1 << 63
+)
+
+// A sequence numbers the messages of one direction of a connection.
+type sequence uint64
+
+// stamp writes the next number at the start of message and, if there is room, at its end.
+func (s *sequence) stamp(message []byte, last bool) {
+	stamp := uint64(*s)
+	if *s++; last {
+		stamp |= lastBit
+	}
+	binary.LittleEndian.PutUint64(message, stamp)
+	if len(message) >= 2*stampSize {
+		binary.LittleEndian.PutUint64(message[len(message)-stampSize:], stamp)
+	}
+}
+
+// check accepts only the next message, whole.
+func (s *sequence) check(message []byte, size int) (last bool, err error) {
+	if len(message) != size {
+		return false, fmt.Errorf("message %d has %d bytes, not %d", *s, len(message), size)
+	}
+	head := binary.LittleEndian.Uint64(message)
+	tail := head
+	if size >= 2*stampSize {
+		tail = binary.LittleEndian.Uint64(message[size-stampSize:])
+	}
+	if head&^lastBit != uint64(*s) || tail != head {
+		return false, fmt.Errorf("message %d is numbered %d at its start and %d at its end", *s, head&^lastBit, tail&^lastBit)
+	}
+	*s++
+	return head&lastBit != 0, nil
+}
+
+// A pass is one connection's share of a measurement.
+type pass struct {
+	quota   int64
+	stop    *atomic.Bool
+	done    int64
+	latency *Histogram
+
+	began    time.Time
+	previous time.Duration
+	_        [64]byte // keeps the passes of different goroutines off one cache line
+}
+
+// next counts a message that is about to be sent, and reports whether it is the last.
+func (p *pass) next() (last bool) {
+	p.done++
+	return p.done >= p.quota || p.stop.Load()
+}
+
+// lap ends one round trip and begins the next, so that no time goes uncounted.
+func (p *pass) lap() {
+	now := time.Since(p.began)
+	p.latency.Add(now - p.previous)
+	p.previous = now
+}
