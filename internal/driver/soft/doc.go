@@ -1,2 +1,48 @@
-// Package soft is the built-in device: verbs in pure Go, over shared memory or a stream socket.
+// Package soft is the built-in device: verbs in pure Go, over shared memory or a stream socket. It is
+// as strict as a card, so that what works on it works on one. [Faults] makes it misbehave for tests.
+//
+// # Progress
+//
+// The device has no goroutine. CQ.Poll, PostSend and CompChannel.Events do its work, under one lock
+// for each context. So each CQ must be polled about every millisecond, or be armed with its channel's
+// descriptor watched. That descriptor is an epoll set of everything that can bring work: doorbells,
+// sockets, the listener, and a timer that runs only while a request waits to be sent again.
+//
+// A poll scans only the hot links. A link that has been idle for a millisecond or two goes cold: it
+// asks its peer for the doorbell, and polls look at the epoll set for it every few microseconds. Hot
+// links ask for the doorbell only while a CQ is armed or has never been polled.
+//
+// # Protocol
+//
+// A link carries packets between two contexts, in order and without loss, for all their queue pairs
+// in turn. A packet is a header of 24 bytes, 32 more for any request but a plain send, and a payload.
+// A request has one sequence number however many packets it takes.
+//
+// A link is always drained. The responder carries a request out or refuses it; after a refusal it
+// ignores the rest of that attempt, and the requester waits and goes back. Where a card would hear
+// nothing, because the queue pair is gone or not ready or the link is cut, the refusal says so, and
+// only then does the ack timeout run. A peer that is merely slow never times out.
+//
+// Every packet acknowledges the requests that are done. An ack goes by itself only if a request asked
+// for one and no packet has carried it by the next empty poll, by Arm, or when many are owed.
+//
+// # Shared memory
+//
+// A context listens on an abstract Unix socket named for its GID. The dialler checks the listener's
+// user, and sends it a sealed memfd, whose pages are all reserved, and an eventfd for each side. It
+// can write at once. The socket then only tells of the peer's end. The link is freed when neither
+// side uses it. Contexts that dial each other at the same instant get two, of which one falls out of
+// use.
+//
+// The memfd holds a control page and a ring for each direction. A record starts on a cache line, with
+// a stamp of 8 bytes that holds its position and the size of the packet after it. The stamp is stored
+// last, atomically, and is all that a reader watches. Nothing read from the memfd is trusted.
+//
+// A multicast sender finds the members in /proc/net/unix, and sends a copy on a link to each.
+//
+// # Streams
+//
+// A [Stream] frames each packet with the length of its payload, in 4 bytes. All numbers are
+// little-endian. Large payloads go between the socket and registered memory without a further copy.
+// A message that stalls half-way gives up its receive when the shared queue runs dry.
 package soft

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	patience = time.Minute // only a hang takes this long
+	patience = 30 * time.Second // only a hang takes this long
 	rights   = driver.AccessLocalWrite | driver.AccessRemoteRead | driver.AccessRemoteWrite | driver.AccessRemoteAtomic
 )
 

@@ -228,8 +228,8 @@ func (d *Device) checkRegion(memory []byte, access driver.Access) error {
 	if writable {
 		advice = unix.MADV_POPULATE_WRITE
 	}
-	if unix.Madvise(nil, advice) != nil {
-		return nil // before Linux 5.14
+	if !canPopulate() {
+		return nil
 	}
 	for _, end := range [][]byte{memory[:1], memory[len(memory)-1:]} {
 		if errno := onPages(unix.SYS_MADVISE, end, advice); errno != 0 {
@@ -238,6 +238,9 @@ func (d *Device) checkRegion(memory []byte, access driver.Access) error {
 	}
 	return nil
 }
+
+// canPopulate is false before Linux 5.14.
+func canPopulate() bool { return onPages(unix.SYS_MADVISE, nil, unix.MADV_POPULATE_READ) == 0 }
 
 func address(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 

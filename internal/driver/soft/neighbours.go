@@ -80,67 +80,44 @@ func checkUser(socket int) error {
 
 // neighbour returns a link to the context with this GID, which the caller must release.
 func (d *Device) neighbour(gid driver.GID) (*link, error) {
-	for _, w := range d.neighbours.byGID[gid] {
-		if w.acquire() {
-			return &w.link, nil
-		}
+	if l := d.acquireRing(gid, nil); l != nil {
+		return l, nil
 	}
 	w := d.newRingWire(gid, usedByDialler)
-	if err := w.dial(); err != nil {
+	w.link.users++
+	memfd, err := w.build()
+	if memfd >= 0 {
+		defer unix.Close(memfd)
+	}
+	if err == nil && gid != d.gid {
+		// Building takes long enough for the peer to have dialled meanwhile, as it often does.
+		d.accept()
+		if l := d.acquireRing(gid, w); l != nil {
+			w.link.end(errUnused)
+			return l, nil
+		}
+		err = w.dial(memfd)
+	}
+	if err != nil {
 		w.link.end(err)
 		return nil, fmt.Errorf("link to GID %v: %w", gid, err)
 	}
-	w.link.users++
 	w.link.wake()
 	return &w.link, nil
 }
 
-// dial sets up the whole link and leaves it in the peer's backlog, so it waits for nothing.
-func (w *ringWire) dial() (err error) {
-	d := w.link.dev
-	itself := w.link.gid == d.gid
-	if w.bell, err = epoll.NewBell(); err != nil {
-		return err
-	}
-	in := 0
-	if w.peerBell = w.bell; !itself {
-		in = 1
-		if err := w.connect(); err != nil {
-			return err
+func (d *Device) acquireRing(gid driver.GID, except *ringWire) *link {
+	for _, w := range d.neighbours.byGID[gid] {
+		if w != except && w.acquire() {
+			return &w.link
 		}
-		if w.peerBell, err = epoll.NewBell(); err != nil {
-			return err
-		}
-	}
-	memfd, err := newSegment()
-	if err != nil {
-		return err
-	}
-	defer unix.Close(memfd)
-	start := uint32(d.model.CounterStart)
-	if err := w.open(memfd, in, 0, start); err != nil {
-		return err
-	}
-	control := controlOf(w.segment)
-	control.users.Store(usedByDialler)
-	for i := range control.rings {
-		control.rings[i].consumed.Store(uint64(start))
-	}
-	if w.doze(); itself {
-		return nil
-	}
-	rights := unix.UnixRights(memfd, int(w.bell), int(w.peerBell))
-	if err := unix.Sendmsg(w.socket, greeting(d.gid, start), rights, nil, unix.MSG_NOSIGNAL); err != nil {
-		return fmt.Errorf("greet it: %w: %w", err, syscall.ENETUNREACH)
 	}
 	return nil
 }
 
-func greeting(gid driver.GID, start uint32) []byte {
-	return binary.LittleEndian.AppendUint32(append([]byte(greetingMagic), gid[:]...), start)
-}
-
-func (w *ringWire) connect() (err error) {
+// dial leaves the whole link in the peer's backlog, so it waits for nothing.
+func (w *ringWire) dial(memfd int) (err error) {
+	text, rights := greeting(w.link.dev.gid, w.out.position), unix.UnixRights(memfd, int(w.bell), int(w.peerBell))
 	if w.socket, err = unix.Socket(unix.AF_UNIX, socketType, 0); err != nil {
 		return os.NewSyscallError("socket", err)
 	}
@@ -150,11 +127,24 @@ func (w *ringWire) connect() (err error) {
 	case err != nil:
 		return fmt.Errorf("connect: %w: %w", err, syscall.ENETUNREACH)
 	}
-	return checkUser(w.socket)
+	if err := checkUser(w.socket); err != nil {
+		return err
+	}
+	if err := unix.Sendmsg(w.socket, text, rights, nil, unix.MSG_NOSIGNAL); err != nil {
+		return fmt.Errorf("greet it: %w: %w", err, syscall.ENETUNREACH)
+	}
+	return w.watchSocket()
+}
+
+func greeting(gid driver.GID, start uint32) []byte {
+	return binary.LittleEndian.AppendUint32(append([]byte(greetingMagic), gid[:]...), start)
 }
 
 func (d *Device) accept() {
 	n := &d.neighbours
+	if n.listener < 0 {
+		return
+	}
 	retry := time.Nanosecond
 	for range acceptBatch {
 		socket, _, err := unix.Accept4(n.listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
@@ -206,7 +196,10 @@ func (d *Device) greet(socket int) {
 	defer unix.Close(fds[0])
 	w := d.newRingWire(gid, usedByListener)
 	w.socket, w.peerBell, w.bell = socket, epoll.Bell(fds[1]), epoll.Bell(fds[2])
-	if err := w.open(fds[0], 0, 1, binary.LittleEndian.Uint32(rest[len(gid):])); err != nil {
+	if err = w.open(fds[0], 0, 1, binary.LittleEndian.Uint32(rest[len(gid):])); err == nil {
+		err = w.watchSocket()
+	}
+	if err != nil {
 		w.link.end(err)
 		return
 	}

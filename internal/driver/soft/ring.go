@@ -205,10 +205,11 @@ func (w *ringWire) receive() (more bool) {
 		}
 	}
 	switch {
-	case w.ending != nil:
-		if !d.cut {
-			l.end(w.ending)
+	case w.ending != nil && !d.cut:
+		if l.users > 0 && w.twinHasInput() {
+			return true
 		}
+		l.end(w.ending)
 	case d.sleepers > 0:
 		return w.doze()
 	case w.askedData:

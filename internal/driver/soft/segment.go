@@ -73,7 +73,7 @@ func (d *Device) newRingWire(gid driver.GID, usedBit uint64) *ringWire {
 	return w
 }
 
-// open maps the segment and starts to watch the descriptors.
+// open maps the segment and starts to watch the bell.
 func (w *ringWire) open(memfd, in, out int, start uint32) (err error) {
 	d := w.link.dev
 	w.segment, err = unix.Mmap(memfd, 0, segmentSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE)
@@ -81,13 +81,54 @@ func (w *ringWire) open(memfd, in, out int, start uint32) (err error) {
 		return os.NewSyscallError("mmap", err)
 	}
 	w.in, w.out = ringOf(w.segment, in, start), ringOf(w.segment, out, start)
-	if err := d.watch(int(w.bell), epoll.Readable, func(epoll.Events) { w.link.wake() }); err != nil {
-		return err
+	return d.watch(int(w.bell), epoll.Readable, func(epoll.Events) { w.link.wake() })
+}
+
+// build makes the dialler's segment and bells. The caller closes memfd, unless it is negative.
+func (w *ringWire) build() (memfd int, err error) {
+	d := w.link.dev
+	if w.bell, err = epoll.NewBell(); err != nil {
+		return -1, err
 	}
-	if w.socket < 0 {
-		return nil
+	in := 0 // a context's link to itself reads what it writes
+	if w.peerBell = w.bell; w.link.gid != d.gid {
+		in = 1
+		if w.peerBell, err = epoll.NewBell(); err != nil {
+			return -1, err
+		}
 	}
-	return d.watch(w.socket, epoll.Readable|epoll.PeerClosed, w.socketReady)
+	if memfd, err = newSegment(); err != nil {
+		return -1, err
+	}
+	start := uint32(d.model.CounterStart)
+	if err := w.open(memfd, in, 0, start); err != nil {
+		return memfd, err
+	}
+	control := controlOf(w.segment)
+	control.users.Store(usedByDialler)
+	for i := range control.rings {
+		control.rings[i].consumed.Store(uint64(start))
+	}
+	w.doze()
+	return memfd, nil
+}
+
+func (w *ringWire) watchSocket() error {
+	return w.link.dev.watch(w.socket, epoll.Readable|epoll.PeerClosed, w.socketReady)
+}
+
+// twinHasInput reports whether the peer left something on another ring, which it dialled as we
+// dialled this one. That must be delivered before the queue pairs fail.
+func (w *ringWire) twinHasInput() bool {
+	d := w.link.dev
+	d.accept()
+	for _, twin := range d.neighbours.byGID[w.link.gid] {
+		if twin != w && twin.arrived() {
+			twin.link.wake()
+			return true
+		}
+	}
+	return false
 }
 
 // socketReady ends the link, since nothing follows the greeting but the end of the connection.
