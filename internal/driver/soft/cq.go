@@ -76,8 +76,9 @@ func (d *Device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
 	if ch != nil {
 		ch.cqs++
 	}
-	d.cqs[c] = struct{}{}
-	d.addSleeper()
+	if d.cqs[c] = struct{}{}; len(d.cqs) > 1 { // the first stands in for having none
+		d.addSleeper()
+	}
 	c.item = track.Begin("completion queue")
 	return c, nil
 }
@@ -272,7 +273,9 @@ func (c *cq) Close() error {
 	if c.overrun {
 		d.dropEvents(func(e driver.Event) bool { return e.Type == driver.EventCQError && e.Tag == c.tag })
 	}
-	delete(d.cqs, c)
+	if delete(d.cqs, c); len(d.cqs) == 0 {
+		d.addSleeper()
+	}
 	d.faults.unlock(c.locked)
 	c.item.End()
 	return nil

@@ -104,7 +104,7 @@ func Open(opts Options) (*Device, error) {
 		eventBell: -1,
 	}
 	d.bell, d.timers.fd, d.neighbours.listener = -1, -1, -1
-	d.epoch = time.Now()
+	d.epoch, d.sleepers = time.Now(), 1
 	d.lastQP = uint32(d.model.CounterStart) & psnMask
 	d.gid[0] = 0xfd // a unique local address
 	rand.Read(d.gid[1:])

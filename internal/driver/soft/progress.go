@@ -36,8 +36,8 @@ type progress struct {
 	cooled bool    // hot holds links that have left it
 	links  int     // that have not ended
 
-	// sleepers counts the CQs that are armed and those never polled. While there are any, peers
-	// must ring the doorbell.
+	// sleepers counts the CQs that are armed and those never polled, or is 1 if there is no CQ. While
+	// it is not 0, peers must ring the doorbell.
 	sleepers  int
 	budget    int  // receives that this call may still complete
 	moved     bool // this call moved a packet

@@ -79,8 +79,8 @@ func TestRefusedSendIsRepeatedAndCounted(t *testing.T) {
 }
 
 func TestRNRTimerCodes(t *testing.T) {
-	for code, want := range map[uint8]time.Duration{0: 655360, 1: 10, 2: 20, 3: 30, 4: 40, 5: 60, 12: 640, 13: 960, 31: 491520} {
-		require.Equal(t, want*time.Microsecond, rnrDelay(code))
+	for code, want := range map[uint8]int64{0: 655360, 1: 10, 2: 20, 3: 30, 4: 40, 5: 60, 12: 640, 13: 960, 31: 491520} {
+		require.Equal(t, want, rnrDelay(code).Microseconds())
 	}
 }
 
@@ -221,4 +221,19 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 			}))
 		}
 	})
+}
+
+func TestContextWithNoCQAnswersThroughItsChannel(t *testing.T) {
+	a, b, qa, qb := newPair(t, joinByRing)
+	a.delivers(qa, b)
+	b.close(qb)
+	b.close(b.cq)
+	a.post(qa, text(1, "to nobody"))
+	until(func() bool {
+		if readable(b.channel.FD(), 0) {
+			b.events()
+		}
+		return len(a.polled) > 0
+	}, a)
+	a.expect(1, driver.StatusRetriesExceeded)
 }

@@ -15,7 +15,7 @@ import (
 // timers holds every deadline of a context. A deadline is a time since the epoch, or 0 for none.
 type timers struct {
 	deadline time.Duration // the earliest, which fd is set for
-	paused   pausedQPs
+	paused   pauseHeap
 	accept   time.Duration // of the next try at the listener
 	held     time.Duration // of the first delayed completion
 	fd       int
@@ -85,24 +85,24 @@ func (q *qp) stopTimer() {
 	}
 }
 
-// pausedQPs is a heap, by the time at which each resumes sending.
-type pausedQPs []*qp
+// A pauseHeap orders queue pairs by the time at which each resumes sending.
+type pauseHeap []*qp
 
-func (p pausedQPs) Len() int           { return len(p) }
-func (p pausedQPs) Less(i, j int) bool { return p[i].out.resumeAt < p[j].out.resumeAt }
+func (p pauseHeap) Len() int           { return len(p) }
+func (p pauseHeap) Less(i, j int) bool { return p[i].out.resumeAt < p[j].out.resumeAt }
 
-func (p pausedQPs) Swap(i, j int) {
+func (p pauseHeap) Swap(i, j int) {
 	p[i], p[j] = p[j], p[i]
 	p[i].out.timerIndex, p[j].out.timerIndex = i, j
 }
 
-func (p *pausedQPs) Push(x any) {
+func (p *pauseHeap) Push(x any) {
 	q := x.(*qp)
 	q.out.timerIndex = len(*p)
 	*p = append(*p, q)
 }
 
-func (p *pausedQPs) Pop() any {
+func (p *pauseHeap) Pop() any {
 	last := len(*p) - 1
 	q := (*p)[last]
 	q.out.resumeAt = 0
