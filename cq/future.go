@@ -11,7 +11,7 @@ import (
 // everything is closed.
 //
 // It is a small value that costs no allocation, and is consumed once: by a Wait that returns its
-// result, by Then or by Discard. Any use after that panics, also through a copy.
+// result, by Then, by Discard or by a [Set]. Any use after that panics, also through a copy.
 type Future completion.Future
 
 // An Executor runs callbacks; an ants pool is one. Submit may block. It must not run a task for

@@ -90,7 +90,7 @@ func (q *QP) Batch(build func(*Batch) error) error { return newBatch(q, nil).run
 func (b *Batch) run(build func(*Batch) error) error {
 	defer b.end()
 	if err := build(b); err != nil {
-		b.err = fmt.Errorf("%w: %w", errAborted, err)
+		b.err = fmt.Errorf("%w: %s", errAborted, err.Error()) // wrapping a context's error would mislead Wait's caller
 		return err
 	}
 	return b.post()

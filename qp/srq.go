@@ -25,8 +25,8 @@ var (
 // methods are safe from many goroutines.
 //
 // A completion's QP says which queue pair the message came by. A queue pair that fails takes at
-// most the receive that it was filling with it. Devices use receives about in the order of their
-// posting, but promise none, so take their results with cq.Future.Then.
+// most the receive that it was filling with it. Devices use receives in any order, so wait for
+// them with a [cq.Set].
 type SRQ struct {
 	device   *verbs.Device
 	hardware driver.SRQ

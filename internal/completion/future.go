@@ -37,6 +37,8 @@ type promise struct {
 	done       chan struct{}
 	executor   Executor
 	callback   func(Result)
+	set        *Set
+	token      int
 }
 
 var sparePromises = sync.Pool{New: func() any { return new(promise) }}
@@ -97,7 +99,7 @@ func (f Future) lock(use string) *promise {
 func (f Future) checkLocked(use string) {
 	if p := f.promise; p.generation != f.generation || p.consumed {
 		p.mu.Unlock()
-		panic("verbena: " + use + " of a Future that was already consumed by Wait, Then or Discard")
+		panic("verbena: " + use + " of a Future that was already consumed")
 	}
 }
 
@@ -109,9 +111,11 @@ func (p *promise) unlock() {
 	}
 	if p.callback != nil {
 		p.queue.dispatcher.add(call{p.executor, p.callback, p.result})
+	} else if p.set != nil {
+		p.set.deliver(member{p.token, p.result})
 	}
 	p.generation++
-	p.queue, p.result, p.done, p.executor, p.callback = nil, Result{}, nil, nil, nil
+	p.queue, p.result, p.done, p.executor, p.callback, p.set = nil, Result{}, nil, nil, nil, nil
 	p.resolved, p.consumed = false, false
 	p.mu.Unlock()
 	sparePromises.Put(p)
