@@ -34,7 +34,9 @@ func (d *doctor) checkSetUp() (usable []fabric.Selector) {
 	if haveLibrary {
 		d.pass("library", "libibverbs loads")
 	} else {
-		d.fault("library", d.host.Explain(listErr), "")
+		problem := d.host.Library()
+		problem.Cause += fmt.Sprintf(" (%v)", listErr) // it may be there, and too old or damaged
+		d.fault("library", problem, "")
 	}
 	if problem := d.host.Kernel(); problem != nil {
 		d.fault("kernel", problem, "")

@@ -55,7 +55,7 @@ var breakages = map[string]struct {
 				require.NoError(t, unix.Mount(os.DevNull, file, "", unix.MS_BIND, ""))
 			}
 		},
-		"library", "the kernel has rxe0, but libibverbs is not installed", "apt install libibverbs1",
+		"library", "the kernel has rxe0, but libibverbs cannot be loaded", "apt install libibverbs1",
 	},
 	"provider": {
 		func(t *testing.T) { cover(t, "/etc/libibverbs.d") },

@@ -25,7 +25,7 @@ func (p *Problem) Error() string {
 	if p.Err == nil {
 		return text
 	}
-	return p.Err.Error() + ": " + text
+	return text + " (" + p.Err.Error() + ")" // it comes last, since an errno often misleads
 }
 
 func (p *Problem) Unwrap() error { return p.Err }
@@ -111,9 +111,9 @@ func Build() *Problem {
 
 // Library describes a libibverbs that could not be loaded.
 func (h Host) Library() *Problem {
-	cause := "libibverbs is not installed, and the kernel has no RDMA device either"
+	cause := "libibverbs cannot be loaded, and the kernel has no RDMA device either"
 	if devices := h.Devices(); len(devices) > 0 {
-		cause = fmt.Sprintf("the kernel has %s, but libibverbs is not installed", strings.Join(devices, ", "))
+		cause = fmt.Sprintf("the kernel has %s, but libibverbs cannot be loaded", strings.Join(devices, ", "))
 	}
 	return &Problem{
 		Cause:  cause,

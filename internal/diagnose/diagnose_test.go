@@ -57,7 +57,7 @@ func TestExplainNamesTheCauseAndTheRemedy(t *testing.T) {
 		err           error
 		cause, remedy string
 	}{
-		{working, driver.ErrNoLibrary, "has mlx5_0, but libibverbs is not installed", "apt install libibverbs1"},
+		{working, driver.ErrNoLibrary, "has mlx5_0, but libibverbs cannot be loaded", "apt install libibverbs1"},
 		{nil, driver.ErrNoLibrary, "no RDMA device either", "apt install libibverbs1"},
 		{nil, syscall.ENOSYS, "has no RDMA device", "rdma link add"},
 		{files{"/sys/bus/pci/drivers/mlx5_core/0000:3b:00.0": ""}, driver.ErrNoDevice, "0000:3b:00.0", "modprobe -a mlx5_ib"},
