@@ -278,6 +278,9 @@ func (q *qp) placed(h *header, n int) {
 
 func (l *link) deliver(h *header, payload []byte) {
 	l.used, l.dev.moved = true, true
+	if l.deliverExpress(h, payload) {
+		return
+	}
 	if h.kind == kindDatagram {
 		l.deliverDatagram(h, payload)
 	} else if q := l.admit(h, len(payload)); q != nil {

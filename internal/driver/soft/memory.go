@@ -126,6 +126,14 @@ func (t *keyTable) find(key uint32, p *pd) *grant {
 	return nil
 }
 
+func (p *pd) local(sge *driver.SGE, need driver.Access) (memory []byte, ok bool) {
+	g := p.dev.keys.find(sge.LKey, p)
+	if g == nil || g.window != nil || g.access&need != need {
+		return nil, false
+	}
+	return g.slice(sge.Addr, uint64(sge.Length))
+}
+
 // gather sets the device's spans to n bytes of a scatter list, from offset on. It is called for each
 // packet, so that no memory is touched after its region has closed.
 func (p *pd) gather(sges []driver.SGE, offset, n uint32, need driver.Access) bool {
@@ -137,11 +145,7 @@ func (p *pd) gather(sges []driver.SGE, offset, n uint32, need driver.Access) boo
 			offset -= sge.Length
 			continue
 		}
-		g := d.keys.find(sge.LKey, p)
-		if g == nil || g.window != nil || g.access&need != need {
-			return false
-		}
-		memory, ok := g.slice(sge.Addr, uint64(sge.Length))
+		memory, ok := p.local(sge, need)
 		if !ok {
 			return false
 		}

@@ -30,6 +30,12 @@ type request struct {
 	ah     *ah
 }
 
+func (d *Device) newRequest(wr *driver.SendWR) *request {
+	r := d.requests.get()
+	r.next, r.id, r.op, r.flags, r.status, r.executed = nil, wr.ID, wr.Op, wr.Flags, 0, false
+	return r
+}
+
 func (d *Device) freeRequest(r *request) {
 	if r.window != nil || r.ah != nil {
 		r.window, r.region, r.ah = nil, nil, nil
@@ -55,8 +61,12 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	case q.attr.State < driver.StateRTS:
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
-		n, err = q.enqueueAll(wrs)
-		q.startSending()
+		if n = q.postExpress(wrs); n < len(wrs) {
+			var queued int
+			queued, err = q.enqueueAll(wrs[n:])
+			n += queued
+			q.startSending()
+		}
 	}
 	d.finish(CallPostSend)
 	return n, d.rejected(err)
@@ -119,8 +129,7 @@ func (q *qp) enqueue(wr *driver.SendWR) error {
 		return fmt.Errorf("all %d slots of the send queue are taken: %w", q.caps.SendDepth, syscall.ENOMEM)
 	}
 
-	r := q.dev.requests.get()
-	r.next, r.id, r.op, r.flags, r.status, r.executed = nil, wr.ID, wr.Op, wr.Flags, 0, false
+	r := q.dev.newRequest(wr)
 	var length uint64
 	if inline {
 		r.data = append(r.data[:0], wr.Data...)
@@ -142,13 +151,7 @@ func (q *qp) enqueue(wr *driver.SendWR) error {
 		}
 	}
 
-	o.slots.used++
-	if o.head == nil {
-		o.head = r
-	} else {
-		o.tail.next = r
-	}
-	if o.tail = r; o.next == nil {
+	if o.push(r); o.next == nil {
 		o.next = r
 	}
 	return nil

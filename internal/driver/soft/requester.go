@@ -44,6 +44,34 @@ type requester struct {
 	timerIndex          int
 }
 
+func (o *requester) push(r *request) {
+	if o.head == nil {
+		o.head = r
+	} else {
+		o.tail.next = r
+	}
+	o.tail = r
+	o.slots.used++
+}
+
+// flagsFor gives the packet flags that depend on the next request's own.
+func (o *requester) flagsFor(flags driver.SendFlags) (packet uint8) {
+	if flags&driver.Signaled != 0 || o.unasked == maxUnasked {
+		packet = flagWantsAck
+	}
+	if flags&driver.Solicited != 0 {
+		packet |= flagSolicited
+	}
+	return packet
+}
+
+func (o *requester) countSent(flags driver.SendFlags) {
+	o.sent++
+	if o.unasked++; flags&driver.Signaled != 0 || o.unasked > maxUnasked {
+		o.unasked = 0
+	}
+}
+
 func (o *requester) pop() *request {
 	r := o.head
 	if o.head = r.next; o.next == r {
@@ -97,10 +125,7 @@ func (q *qp) sendRequests(l *link) (more bool) {
 			continue
 		}
 		o.next, o.offset = r.next, 0
-		o.sent++
-		if o.unasked++; r.flags&driver.Signaled != 0 || o.unasked > maxUnasked {
-			o.unasked = 0
-		}
+		o.countSent(r.flags)
 		switch {
 		case !reliable:
 			q.advance(driver.StatusSuccess)
@@ -126,14 +151,8 @@ func (q *qp) head(r *request, local bool) {
 		h.length = o.offset
 		return
 	}
-	h.flags |= flagFirst
+	h.flags |= flagFirst | o.flagsFor(r.flags)
 	h.length = r.length
-	if r.flags&driver.Signaled != 0 || o.unasked == maxUnasked {
-		h.flags |= flagWantsAck
-	}
-	if r.flags&driver.Solicited != 0 {
-		h.flags |= flagSolicited
-	}
 	if r.op != driver.OpSend {
 		h.flags |= flagExtended
 		h.extension = r.extension

@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
@@ -107,16 +108,11 @@ type ringWire struct {
 }
 
 func (w *ringWire) send(h *header, payload [][]byte, n int) bool {
-	out, head := &w.out, headerSize(h.flags)
-	end := out.position + linesFor(head+n)
-	if end-out.consumed > ringLines && !w.findRoom(end) {
+	head := headerSize(h.flags)
+	record := w.reserve(head + n)
+	if record == nil {
 		return false
 	}
-	// An old payload where the next record will start must not pass for its stamp.
-	if next := word(out.record(end)); stamped(next.Load(), end) {
-		next.Store(0)
-	}
-	record := out.record(out.position)
 	if n > 0 {
 		body := record[stampSize+head:]
 		for _, span := range payload {
@@ -124,16 +120,33 @@ func (w *ringWire) send(h *header, payload [][]byte, n int) bool {
 		}
 	}
 	h.encode(record[stampSize:])
-	if stamp := stampFor(out.position, head+n); w.opening == nil {
-		w.opening, w.openingStamp = word(record), stamp
-	} else {
-		*(*uint64)(unsafe.Pointer(&record[0])) = stamp
-	}
-	out.position = end
-	if n >= eagerBytes {
+	if w.commit(record, head+n); n >= eagerBytes {
 		w.publish()
 	}
 	return true
+}
+
+// reserve returns the record for a packet of this size, or nil if there is no room.
+func (w *ringWire) reserve(size int) []byte {
+	out := &w.out
+	end := out.position + linesFor(size)
+	if end-out.consumed > ringLines && !w.findRoom(end) {
+		return nil
+	}
+	// An old payload where the next record will start must not pass for its stamp.
+	if next := word(out.record(end)); stamped(next.Load(), end) {
+		next.Store(0)
+	}
+	return out.record(out.position)
+}
+
+func (w *ringWire) commit(record []byte, size int) {
+	if stamp := stampFor(w.out.position, size); w.opening == nil {
+		w.opening, w.openingStamp = word(record), stamp
+	} else {
+		binary.NativeEndian.PutUint64(record, stamp)
+	}
+	w.out.position += linesFor(size)
 }
 
 // findRoom reports whether the ring has room up to end. If not, it asks for the doorbell when half
