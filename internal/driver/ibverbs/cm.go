@@ -29,8 +29,6 @@ type CMChannel interface {
 type CMID interface {
 	// SetTOS sets the type of service, from which the traffic class and service level follow.
 	SetTOS(tos uint8) error
-	// SetAckTimeout sets the Timeout that QPAttr gives.
-	SetAckTimeout(timeout uint8) error
 	// Listen binds to local, and returns the address with its port filled in.
 	Listen(local netip.AddrPort, backlog int) (netip.AddrPort, error)
 	// ResolveAddr finds the device that leads to remote. Local may be the zero value.

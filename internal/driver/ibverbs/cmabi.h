@@ -8,7 +8,6 @@ enum {
 	VB_RDMA_PS_TCP = 0x0106,
 	VB_RDMA_OPTION_ID = 0,
 	VB_RDMA_OPTION_ID_TOS = 0,
-	VB_RDMA_OPTION_ID_ACK_TIMEOUT = 3,
 };
 
 struct vb_event_channel { // struct rdma_event_channel

@@ -43,18 +43,10 @@ type cmID struct {
 	channel *cmChannel
 }
 
-func (id *cmID) setOption(name C.int, value uint8) error {
-	result, errno := C.vb_set_option(id.channel.lib.setOption, id.ptr, C.VB_RDMA_OPTION_ID, name,
-		unsafe.Pointer(&value), 1)
-	return resultError(result, errno)
-}
-
 func (id *cmID) SetTOS(tos uint8) error {
-	return failed("set type of service", id.setOption(C.VB_RDMA_OPTION_ID_TOS, tos))
-}
-
-func (id *cmID) SetAckTimeout(timeout uint8) error {
-	return failed("set ack timeout", id.setOption(C.VB_RDMA_OPTION_ID_ACK_TIMEOUT, timeout))
+	result, errno := C.vb_set_option(id.channel.lib.setOption, id.ptr, C.VB_RDMA_OPTION_ID, C.VB_RDMA_OPTION_ID_TOS,
+		unsafe.Pointer(&tos), 1)
+	return failed("set type of service", resultError(result, errno))
 }
 
 func (id *cmID) Listen(local netip.AddrPort, backlog int) (netip.AddrPort, error) {
