@@ -37,6 +37,7 @@ type Conn struct {
 	atomics       bool // likewise
 	isStream      bool
 	done          chan struct{} // closed when the teardown is over
+	forgotten     chan struct{} // closed when Close is
 	lastRequest   chan struct{} // the device has taken its last receive for us
 
 	// setup keeps the teardown from freeing what the handshake is still connecting.

@@ -139,7 +139,7 @@ func (ep *Endpoint) unreserve() {
 func (ep *Endpoint) adopt(c *Conn) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	ep.conns[c] = struct{}{}
+	ep.conns[c], c.forgotten = struct{}{}, make(chan struct{})
 	ep.counts.opened++
 }
 
@@ -149,6 +149,7 @@ func (ep *Endpoint) forget(c *Conn) {
 	defer ep.mu.Unlock()
 	if _, known := ep.conns[c]; known {
 		delete(ep.conns, c)
+		close(c.forgotten)
 		ep.admitted--
 		ep.past.add(stats)
 	}
@@ -197,15 +198,15 @@ func (ep *Endpoint) shut() error {
 	return errors.Join(ep.failures.join(), err)
 }
 
-// Shutdown closes the listeners and refuses new dials, waits until each connection has been
-// closed by either side, and then closes the endpoint. If ctx ends first, it cuts off the
+// Shutdown closes the listeners and refuses new dials, waits until Close has been called on each
+// connection, and then closes the endpoint. If ctx ends first, it cuts off the
 // connections that remain and returns the context's error.
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	err := ep.stopAdmitting()
 	var late error
 	for _, c := range ep.openConns() {
 		select {
-		case <-c.Done():
+		case <-c.forgotten:
 		case <-ctx.Done():
 			late = ctx.Err()
 			c.abort(net.ErrClosed)

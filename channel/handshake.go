@@ -173,6 +173,9 @@ func (h *handshake) agree(ours wire.Step, failure error) (theirs wire.Step, err 
 		h.broken = h.write(ours)
 	}
 	switch {
+	case h.broken != nil && failure != nil:
+		h.broken = fmt.Errorf("%w; then %w", failure, h.broken)
+		return theirs, h.broken
 	case h.broken != nil:
 		return theirs, h.broken
 	case failure == nil && theirs.Failure != "":

@@ -36,13 +36,14 @@ func (out *outbound) recycle() {
 	spareOutbounds.Put(out)
 }
 
-// from returns the rest of the part that holds offset.
-func (out *outbound) from(offset int) mem.View {
+// from returns the rest of the part that holds offset, and whether that part is worth a window.
+func (out *outbound) from(offset int) (rest mem.View, long bool) {
 	i := 0
 	for ; offset >= len(out.parts[i].Data); i++ {
 		offset -= len(out.parts[i].Data)
 	}
-	return mem.View{Block: out.parts[i].Block, Data: out.parts[i].Data[offset:]}
+	part := out.parts[i]
+	return mem.View{Block: part.Block, Data: part.Data[offset:]}, len(part.Data) >= minExtent
 }
 
 // sendLarge takes views, and announces them. It has credit and a slot.
@@ -125,10 +126,10 @@ func (c *Conn) advanceOutbound(out *outbound, f *wire.Frame) error {
 
 // answerPull offers the extent at offset, or else sends it in pieces.
 func (c *Conn) answerPull(out *outbound, offset int, copyOnly bool) {
-	view := out.from(offset)
+	view, long := out.from(offset)
 	mayOffer := !copyOnly && c.peerReads && c.card.attr.Capabilities.Has(driver.CapWindows) &&
 		c.windows.count() < maxOffers+c.grants.count()
-	if mayOffer && len(view.Data) >= minExtent {
+	if mayOffer && long {
 		if out.offer = c.exposePrefix(view); out.offer != nil {
 			c.enqueueControl(wire.KindOffer, 0, wire.Control{
 				ID: out.id, Offset: uint64(offset), Key: out.offer.key,
@@ -144,9 +145,9 @@ func (c *Conn) answerPull(out *outbound, offset int, copyOnly bool) {
 		r := c.enqueueControl(wire.KindPiece, 0, wire.Control{ID: out.id, Offset: uint64(offset)})
 		r.views = append(r.views, view)
 		if offset += len(view.Data); offset < out.size {
-			view = out.from(offset)
+			view, long = out.from(offset)
 		}
-		if offset == out.size || pieces == extentRequests || mayOffer && len(view.Data) >= minExtent {
+		if offset == out.size || pieces == extentRequests || mayOffer && long {
 			r.frameFlags |= wire.FlagLast
 			return
 		}

@@ -25,9 +25,10 @@ type shard struct {
 	// plain holds what needs no registration, and what the pinned pools have no room for.
 	plain *mem.Pool
 
-	mu    sync.Mutex // may be held across calls into a driver, so never taken by the reactor
-	cards map[*card]struct{}
-	past  DeviceStats // of the cards that were closed
+	mu      sync.Mutex // may be held across calls into a driver, so never taken by the reactor
+	cards   map[*card]struct{}
+	past    DeviceStats // of the cards that were closed
+	orphans []*mem.Pool // theirs too, while the user holds buffers from them
 }
 
 func newShard(ep *Endpoint, index int) (*shard, error) {
@@ -90,7 +91,12 @@ func (s *shard) reapLocked() {
 func (s *shard) closeCard(c *card) error {
 	delete(s.cards, c)
 	s.past.add(c.counters())
-	return c.close()
+	err := c.close()
+	if c.pinned != nil {
+		s.orphans = append(s.orphans, c.pinned)
+	}
+	s.orphans = slices.DeleteFunc(s.orphans, func(p *mem.Pool) bool { return p.Stats().Mapped == 0 })
+	return err
 }
 
 // eachCard calls visit with each card that is in working order, which stays open meanwhile.

@@ -4,6 +4,7 @@ import (
 	"net"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 // ConnStats counts the work of a connection.
@@ -142,10 +143,11 @@ func (ep *Endpoint) Stats() Stats {
 func (s *shard) addStats(stats *Stats) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	plain := s.plain.Stats()
 	stats.Wakeups += s.reactor.Wakeups()
-	stats.MappedBytes += int64(plain.Mapped)
-	stats.BuffersInUse += plain.Blocks
+	stats.addPool(s.plain.Stats())
+	for _, pool := range s.orphans {
+		stats.addPool(pool.Stats())
+	}
 	stats.DeviceStats.add(s.past)
 	for c := range s.cards {
 		if !c.ready.Load() {
@@ -153,12 +155,17 @@ func (s *shard) addStats(stats *Stats) {
 		}
 		stats.DeviceStats.add(c.counters())
 		c.queue.Lock()
-		pinned, slots := c.pinned.Stats(), len(c.receivers.slots)
+		stats.addPool(c.pinned.Stats())
+		stats.BuffersInUse -= len(c.receivers.slots)
 		c.queue.Unlock()
-		stats.MappedBytes += int64(pinned.Mapped + c.reserve.Stats().Mapped)
+		stats.addPool(c.reserve.Stats())
 		stats.RegisteredBytes += c.domain.Registered()
-		stats.BuffersInUse += pinned.Blocks - slots
 	}
+}
+
+func (s *Stats) addPool(pool mem.PoolStats) {
+	s.MappedBytes += int64(pool.Mapped)
+	s.BuffersInUse += pool.Blocks
 }
 
 func (ep *Endpoint) connFailed(c *Conn, cause error) {

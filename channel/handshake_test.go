@@ -1,0 +1,316 @@
+//go:build linux
+
+package channel
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+func onHost(name string) *hooks.Set { return &hooks.Set{Host: name} }
+
+func withoutLibrary(host string) *hooks.Set {
+	return &hooks.Set{Host: host, RDMA: ibverbs.Driver{Library: "libabsent.so.1"}}
+}
+
+// hostWithCard gives the config of a host with a card: the real one, if the tests have one.
+func hostWithCard(name string) Config {
+	if realRDMA {
+		return Config{TestHooks: onHost(name)}
+	}
+	config, _ := simulatedCard(name, nil)
+	return config
+}
+
+func TestOneListenerServesEveryTransportAndSaysWhy(t *testing.T) {
+	checkResources(t)
+	var log bytes.Buffer
+	ln := listen(t, open(t, hostWithCard("server")))
+	remote := Config{TestHooks: withoutLibrary("plain"), Logger: slog.New(slog.NewTextHandler(&log, nil))}
+	var clients, servers []*Conn
+	for _, config := range []Config{hostWithCard("server"), hostWithCard("other"), remote} {
+		client, server := connect(t, open(t, config), ln)
+		clients, servers = append(clients, client), append(servers, server)
+	}
+	for i, want := range []Transport{SHM, RDMA, TCP} {
+		require.Equal(t, want, clients[i].Transport())
+		require.Equal(t, want, servers[i].Transport())
+		require.Len(t, clients[i].Choice().PassedOver, i)
+		send(t, clients[i], i, 5000)
+		expect(t, servers[i], i, 5000)
+	}
+	require.NotEmpty(t, clients[1].Choice().Device)
+	require.ErrorIs(t, clients[2].Choice().PassedOver[0].Err, errOtherHost)
+	reason := clients[2].Choice().PassedOver[1].Err
+	require.True(t, errors.Is(reason, driver.ErrNoLibrary) || errors.Is(reason, errors.ErrUnsupported), "%v", reason)
+	require.Contains(t, servers[2].Choice().String(), "not rdma: at the peer: "+wire.Reason(reason.Error()))
+	require.Contains(t, log.String(), "not shm: the peer is on another host")
+}
+
+func TestUnansweredProbeFallsBackUnlessRDMAWasNamed(t *testing.T) {
+	checkResources(t)
+	config, faults := simulatedCard("client", nil)
+	config.HandshakeTimeout = 3 * time.Second
+	faults.StallLink()
+	other, _ := simulatedCard("server", nil)
+	other.HandshakeTimeout = config.HandshakeTimeout
+	ep, ln := open(t, config), listen(t, open(t, other))
+	named := async(func() error {
+		_, err := Dialer{Endpoint: ep, Transport: RDMA}.Dial(testContext(t), ln.Addr().String())
+		return err
+	})
+	client, server := connect(t, ep, ln)
+	require.Equal(t, TCP, client.Transport())
+	require.Contains(t, client.Choice().String(), "a probe message got no answer")
+	send(t, client, 1, 1)
+	expect(t, server, 1, 1)
+	require.ErrorContains(t, <-named, "a probe message got no answer")
+}
+
+func TestNamedTransportIsNeverReplaced(t *testing.T) {
+	ln := listen(t, open(t, Config{TestHooks: onHost("server"), Transport: TCP}))
+	_, err := open(t, Config{Transport: SHM}).Dial(testContext(t), ln.Addr().String())
+	require.ErrorContains(t, err, "not shm: at the peer: the transport is set to tcp")
+
+	config, _ := simulatedCard("client", nil)
+	_, err = Dialer{Endpoint: open(t, config), Transport: RDMA, Devices: "mlx5_9"}.Dial(testContext(t), ln.Addr().String())
+	require.ErrorIs(t, err, driver.ErrNoDevice)
+	require.ErrorContains(t, err, "mlx5_9")
+
+	_, err = Open(&Config{Transport: RDMA, TestHooks: withoutLibrary("")})
+	require.True(t, errors.Is(err, driver.ErrNoLibrary) || errors.Is(err, errors.ErrUnsupported), "%v", err)
+}
+
+// These note the paths that queue pairs are given.
+type (
+	spiedDevice struct {
+		driver.Device
+		paths chan driver.Address
+	}
+	spiedPD struct {
+		driver.PD
+		paths chan driver.Address
+	}
+	spiedQP struct {
+		driver.QP
+		paths chan driver.Address
+	}
+	spiedDriver struct {
+		soft.Driver
+		paths chan driver.Address
+	}
+)
+
+func (d spiedDriver) Open(name string) (driver.Device, error) {
+	device, err := d.Driver.Open(name)
+	return spiedDevice{device, d.paths}, err
+}
+
+func (d spiedDevice) AllocPD() (driver.PD, error) {
+	pd, err := d.Device.AllocPD()
+	return spiedPD{pd, d.paths}, err
+}
+
+func (d spiedPD) CreateQP(config driver.QPConfig) (driver.QP, error) {
+	qp, err := d.PD.CreateQP(config)
+	return spiedQP{qp, d.paths}, err
+}
+
+func (q spiedQP) Modify(attr driver.QPAttr, mask driver.QPMask) error {
+	if mask&driver.AttrAddress != 0 {
+		q.paths <- attr.Address
+	}
+	return q.QP.Modify(attr, mask)
+}
+
+func TestTrafficClassAndServiceLevelReachTheDevice(t *testing.T) {
+	paths := make(chan driver.Address, 2)
+	pair(t, Config{Transport: RDMA, TrafficClass: 104, ServiceLevel: 3, TestHooks: &hooks.Set{RDMA: spiedDriver{paths: paths}}})
+	for range 2 {
+		path := <-paths
+		require.Equal(t, [2]uint8{104, 3}, [2]uint8{path.TrafficClass, path.ServiceLevel})
+	}
+}
+
+// fakeServer answers one client with script.
+func fakeServer(t *testing.T, script func(net.Conn)) string {
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	done := async(func() error {
+		conn, err := socket.Accept()
+		if err != nil {
+			return err
+		}
+		script(conn)
+		_, _ = io.Copy(io.Discard, conn)
+		return conn.Close()
+	})
+	t.Cleanup(func() { _, _ = socket.Close(), <-done })
+	return socket.Addr().String()
+}
+
+func says(data ...[]byte) func(net.Conn) {
+	return func(conn net.Conn) { _, _ = conn.Write(bytes.Join(data, nil)) }
+}
+
+func greetingOf(magic string, low, high uint16) []byte {
+	return wire.Greeting{MinVersion: low, MaxVersion: high}.Append(nil, magic)
+}
+
+func stepOf(t *testing.T, step wire.Step) []byte {
+	data, err := step.Marshal()
+	require.NoError(t, err)
+	return data
+}
+
+func TestDialNamesWhatIsWrongWithAServer(t *testing.T) {
+	greeting := greetingOf(wire.ServerMagic, 1, 1)
+	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow}})
+	for name, test := range map[string]struct {
+		script func(net.Conn)
+		is     error
+		text   string
+	}{
+		"another protocol":    {says([]byte("SSH-2.0\r\n")), ErrNotVerbena, "SSH-2.0"},
+		"an echo":             {func(c net.Conn) { _, _ = io.Copy(c, c) }, ErrNotVerbena, "VERBENA"},
+		"hangs up":            {func(c net.Conn) { _ = c.(*net.TCPConn).CloseWrite() }, ErrNotVerbena, "hung up"},
+		"silent":              {says(), os.ErrDeadlineExceeded, "stalled"},
+		"stalls after hello":  {says(greeting, hello), os.ErrDeadlineExceeded, "stalled"},
+		"a later version":     {says(greetingOf(wire.ServerMagic, 7, 9)), nil, "the server 7 to 9"},
+		"garbage for a hello": {says(greeting, []byte{2, 0, '{', '{'}), ErrProtocol, "malformed"},
+		"no hello":            {says(greeting, stepOf(t, wire.Step{})), ErrProtocol, "lacks a hello"},
+		"no queue pair":       {says(greeting, hello, stepOf(t, wire.Step{})), ErrProtocol, "lacks a queue pair"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			checkResources(t)
+			config := Config{Transport: TCP}
+			if errors.Is(test.is, os.ErrDeadlineExceeded) {
+				config.HandshakeTimeout = 300 * time.Millisecond
+			}
+			address := fakeServer(t, test.script)
+			_, err := open(t, config).Dial(testContext(t), address)
+			require.ErrorContains(t, err, test.text)
+			require.True(t, test.is == nil || errors.Is(err, test.is), "%v", err)
+		})
+	}
+}
+
+func TestDialEndsWithItsContextOrItsEndpoint(t *testing.T) {
+	ep := open(t, Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err := ep.Dial(ctx, fakeServer(t, func(net.Conn) { cancel() }))
+	require.ErrorIs(t, err, context.Canceled)
+	_, err = ep.Dial(t.Context(), fakeServer(t, func(net.Conn) { _ = ep.Close() }))
+	require.ErrorIs(t, err, net.ErrClosed)
+	_, err = ep.Listen("127.0.0.1:0")
+	require.ErrorIs(t, err, net.ErrClosed)
+}
+
+func TestDialToAnAddressThatNeverAnswersTimesOut(t *testing.T) {
+	// The kernel drops the SYNs that a full backlog has no room for.
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	defer syscall.Close(fd) //nolint:errcheck // nothing was written
+	require.NoError(t, errors.Join(syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}), syscall.Listen(fd, 0)))
+	bound, err := syscall.Getsockname(fd)
+	require.NoError(t, err)
+	address := (&net.TCPAddr{IP: net.IP{127, 0, 0, 1}, Port: bound.(*syscall.SockaddrInet4).Port}).String()
+	filler, err := net.Dial("tcp", address)
+	require.NoError(t, err)
+	defer filler.Close()
+
+	_, err = open(t, Config{HandshakeTimeout: 50 * time.Millisecond}).Dial(testContext(t), address)
+	timeout, ok := errors.AsType[net.Error](err)
+	require.True(t, ok && timeout.Timeout(), "%v", err)
+	require.ErrorContains(t, err, address)
+}
+
+func TestWrongKindOfListenerIsRefusedByName(t *testing.T) {
+	ep := open(t, Config{})
+	_, err := ep.Dial(testContext(t), listenStream(t, ep).Addr().String())
+	require.ErrorContains(t, err, "a message client (Dial) reached a stream listener")
+	_, err = ep.DialStream(testContext(t), listen(t, ep).Addr().String())
+	require.ErrorContains(t, err, "a stream client (DialContext) reached a message listener")
+}
+
+func TestBadClientsCannotKeepARealOneOut(t *testing.T) {
+	checkResources(t)
+	ep := open(t, Config{MaxHandshakes: 2, HandshakeTimeout: time.Hour, Transport: SHM})
+	// Smaller gates, and less patience, than any setting gives.
+	ep.greetings.init(8, 300*time.Millisecond)
+	ep.accepts.init(2, 300*time.Millisecond)
+	ln := listen(t, ep)
+	greeting := greetingOf(wire.ClientMagic, 1, 1)
+	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow, Host: ep.host.host, Network: ep.host.network, User: ep.host.user}})
+	scripts := []func(net.Conn){says(), says([]byte("GET /")), says(greeting[:9]), says(greeting), says(greeting, hello), says(greeting, noise[:500])}
+	for i := range 3 * len(scripts) {
+		conn, err := net.Dial("tcp", ln.Addr().String())
+		require.NoError(t, err)
+		defer conn.Close()
+		scripts[i%len(scripts)](conn)
+	}
+	client, server := connect(t, open(t, Config{Transport: SHM}), ln)
+	send(t, client, 1, 1)
+	expect(t, server, 1, 1)
+	require.NotZero(t, ep.Stats().HandshakesFailed)
+}
+
+func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {
+	ep, ln := open(t, Config{}), listen(t, open(t, Config{MaxConns: 1}))
+	_, server := connect(t, ep, ln)
+	_, err := ep.Dial(testContext(t), ln.Addr().String())
+	require.ErrorContains(t, err, "limit of 1 connections")
+	require.NoError(t, server.Close())
+	connect(t, ep, ln)
+}
+
+func TestClientThatWasNeverAcceptedGetsAnError(t *testing.T) {
+	ln := listen(t, open(t, Config{}))
+	client, err := open(t, Config{}).Dial(testContext(t), ln.Addr().String())
+	require.NoError(t, err)
+	require.NoError(t, ln.Close())
+	_, err = client.Recv(testContext(t))
+	require.ErrorIs(t, err, syscall.ECONNRESET)
+}
+
+func TestShutdownWaitsForConnectionsOrCutsThemOff(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		ep := open(t, config)
+		ln := listen(t, ep)
+		client, server := connect(t, open(t, config), ln)
+		done := async(func() error { return ep.Shutdown(testContext(t)) })
+		_, err := ln.Accept(testContext(t))
+		require.ErrorIs(t, err, net.ErrClosed)
+		send(t, server, 1, 5000)
+		expect(t, client, 1, 5000)
+		send(t, client, 2, 5000)
+		require.NoError(t, client.Close())
+		expect(t, server, 2, 5000)
+		require.Empty(t, done)
+		require.NoError(t, server.Close())
+		require.NoError(t, <-done)
+
+		client, server = pair(t, config)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.Equal(t, context.Canceled, server.ep.Shutdown(ctx))
+		_, err = client.Recv(testContext(t))
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+	})
+}

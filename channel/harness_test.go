@@ -1,0 +1,213 @@
+//go:build linux
+
+//verbena:rdma
+//verbena:rdma:kernel61 TestMessagesOfEverySize|TestAcceptedMessagesArrive|TestGrant|TestCloseLeavesNothing
+//verbena:rdma:asan TestMessagesOfEverySize|TestGrantAllows
+
+package channel
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/track"
+)
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv(roleVariable); role != "" {
+		os.Exit(playRole(role))
+	}
+	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN"} {
+		_ = os.Unsetenv(name)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+var (
+	realRDMA = os.Getenv("VERBENA_TEST_RDMA") == "1"
+	longRun  = os.Getenv("VERBENA_TEST_LONG") == "1"
+)
+
+// testTransports lists what a test runs on. Where there is a real device, that alone is news.
+func testTransports() []Transport {
+	if realRDMA {
+		return []Transport{RDMA}
+	}
+	return []Transport{SHM, TCP}
+}
+
+func eachTransport(t *testing.T, test func(t *testing.T, config Config)) {
+	for _, transport := range testTransports() {
+		t.Run(string(transport), func(t *testing.T) {
+			checkResources(t)
+			test(t, Config{Transport: transport})
+		})
+	}
+}
+
+// checkResources fails the test if it leaves a buffer, a future or a verbs object.
+func checkResources(t *testing.T) {
+	stop := track.Watch()
+	t.Cleanup(func() {
+		for _, item := range stop() {
+			t.Errorf("leaked: %v", item)
+		}
+	})
+}
+
+// simulatedCard makes an endpoint take the soft device for an RDMA card on a host of its own.
+func simulatedCard(host string, edit func(*soft.Model)) (Config, *soft.Faults) {
+	faults := new(soft.Faults)
+	if edit != nil {
+		faults.Describe(edit)
+	}
+	return Config{TestHooks: &hooks.Set{Host: host, RDMA: soft.Driver{Options: soft.Options{Faults: faults}}}}, faults
+}
+
+// testContext ends only on a hang.
+func testContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func open(t *testing.T, config Config) *Endpoint {
+	t.Helper()
+	ep, err := Open(&config)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = ep.Close() })
+	return ep
+}
+
+func listen(t *testing.T, ep *Endpoint) *Listener {
+	t.Helper()
+	ln, err := ep.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	return ln
+}
+
+func connect(t *testing.T, from *Endpoint, ln *Listener) (client, server *Conn) {
+	t.Helper()
+	client, err := from.Dial(testContext(t), ln.Addr().String())
+	require.NoError(t, err)
+	server, err = ln.Accept(testContext(t))
+	require.NoError(t, err)
+	return client, server
+}
+
+func pair(t *testing.T, config Config) (client, server *Conn) {
+	t.Helper()
+	return connect(t, open(t, config), listen(t, open(t, config)))
+}
+
+// noise is what messages are cut from.
+var noise = func() []byte {
+	data := make([]byte, 1<<20+13)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}()
+
+// pattern returns n bytes that differ for each seed, and do not repeat at any power of two.
+func pattern(seed, n int) []byte {
+	data := make([]byte, n)
+	fill(data, seed)
+	return data
+}
+
+func fill(data []byte, seed int) {
+	for from := seed * 7919 % len(noise); len(data) > 0; from = 0 {
+		data = data[copy(data, noise[from:]):]
+	}
+}
+
+func alloc(t *testing.T, c *Conn, seed, n int) buffer.Buffer {
+	t.Helper()
+	b, err := c.Alloc(t.Context(), n)
+	require.NoError(t, err)
+	fill(b.Bytes(), seed)
+	return b
+}
+
+func send(t *testing.T, c *Conn, seed, n int) {
+	t.Helper()
+	require.NoError(t, c.Send(testContext(t), alloc(t, c, seed, n)))
+}
+
+// sendAsync is for a Send that may wait for Recv.
+func sendAsync(ctx context.Context, t *testing.T, c *Conn, seed, n int) <-chan error {
+	b := alloc(t, c, seed, n)
+	return async(func() error { return c.Send(ctx, b) })
+}
+
+func async(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return result
+}
+
+func expect(t *testing.T, c *Conn, seed, n int) {
+	t.Helper()
+	m, err := c.Recv(testContext(t))
+	require.NoError(t, err)
+	defer m.Release()
+	requirePattern(t, m.Bytes(), seed, n)
+}
+
+func requirePattern(t *testing.T, data []byte, seed, n int) {
+	t.Helper()
+	require.Equal(t, n, len(data))
+	for from := seed * 7919 % len(noise); len(data) > 0; from = 0 {
+		part := min(len(data), len(noise)-from)
+		require.True(t, string(data[:part]) == string(noise[from:][:part]), "wrong bytes in message %d of %d bytes", seed, n)
+		data = data[part:]
+	}
+}
+
+// until waits on one of a connection's own conditions, which announces what ready looks at.
+func until(t *testing.T, c *Conn, ready func() bool) {
+	t.Helper()
+	ctx := testContext(t)
+	c.mu.Lock()
+	defer c.unlock()
+	for !ready() {
+		require.NoError(t, c.wait(ctx, &c.canRecv))
+	}
+}
+
+func mapMemory(t *testing.T, n int) []byte {
+	t.Helper()
+	memory, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, unix.Munmap(memory)) })
+	return memory
+}
+
+// A stamped message names its sender and its place, and ends in a checksum.
+const stampSize = 12
+
+func stamp(data []byte, sender, number int) {
+	fill(data, sender+number)
+	binary.LittleEndian.PutUint32(data, uint32(sender))
+	binary.LittleEndian.PutUint32(data[4:], uint32(number))
+	binary.LittleEndian.PutUint32(data[len(data)-4:], crc32.ChecksumIEEE(data[:len(data)-4]))
+}
+
+func readStamp(data []byte) (sender, number int, err error) {
+	if n := len(data); n < stampSize || binary.LittleEndian.Uint32(data[n-4:]) != crc32.ChecksumIEEE(data[:n-4]) {
+		return 0, 0, fmt.Errorf("a message of %d bytes is damaged", n)
+	}
+	return int(binary.LittleEndian.Uint32(data)), int(binary.LittleEndian.Uint32(data[4:])), nil
+}
