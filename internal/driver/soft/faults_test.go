@@ -45,6 +45,31 @@ func TestHeldSendCompletionsKeepTheirSlotsAndOrder(t *testing.T) {
 	a.delivers(qa, b)
 }
 
+func TestHeldCompletionsOutliveTheirQueuePairUnlessPurged(t *testing.T) {
+	for _, purge := range []bool{false, true} {
+		faults := new(Faults)
+		faults.Describe(func(m *Model) { m.PurgeCompletions = purge })
+		a, b := newNode(t, Options{Faults: faults}), newNode(t, Options{})
+		qa, _ := joinByRing(a, b)
+		faults.HoldCompletions(AllCompletions)
+		b.postRecv(0, 64)
+		a.post(qa, text(1, "x"))
+		until(func() bool { return len(a.dev.held) == 1 }, a, b)
+		a.close(qa)
+		faults.ReleaseCompletions()
+		settle(a)
+		a.Equal(purge, len(a.polled) == 0)
+	}
+}
+
+func TestCancelledFailureDoesNotFire(t *testing.T) {
+	faults := new(Faults)
+	fired := faults.FailNth(CallRegister, 1, syscall.ENOSPC)
+	faults.CancelFailures()
+	require.NoError(t, build(faults, make([]byte, 8)))
+	require.False(t, fired())
+}
+
 func TestDelayedCompletionWakesASleeper(t *testing.T) {
 	const delay = 20 * time.Millisecond
 	faults, a, b, _, qb := faultyPair(t, joinByRing)

@@ -4,7 +4,6 @@ package soft
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,10 +30,11 @@ const (
 
 // progress is the state of the work that the device does on its callers' time.
 type progress struct {
-	hot    []*link // scanned by every poll; all other links announce themselves through set
-	cursor int     // where the scan starts
-	cooled bool    // hot holds links that have left it
-	links  int     // that have not ended
+	hot     []*link // scanned by every poll; all other links announce themselves through set
+	cursor  int     // where the scan starts
+	cooled  bool    // hot holds links that have left it
+	swamped bool    // so many links have work that there is no hurry to find more
+	links   int     // that have not ended
 
 	// sleepers counts the CQs that are armed and those never polled, or is 1 if there is no CQ. While
 	// it is not 0, peers must ring the doorbell.
@@ -177,7 +177,7 @@ func (d *Device) tick(mustCheck bool) {
 		d.expire()
 	}
 	interval := hotInterval
-	if d.links > len(d.hot) || d.streams.running > 0 {
+	if (d.links > len(d.hot) || d.streams.running > 0) && !d.swamped {
 		interval = coldInterval
 	}
 	if mustCheck || now-d.lastCheck >= interval {
@@ -190,7 +190,7 @@ func (d *Device) tick(mustCheck bool) {
 	}
 }
 
-// pump gives each hot link a turn, and reports whether any could go on.
+// pump gives each hot link a turn until the budget is spent, and reports whether any could go on.
 func (d *Device) pump() (more bool) {
 	for left, i := len(d.hot), d.cursor; left > 0; left, i = left-1, i+1 {
 		if i >= len(d.hot) {
@@ -200,18 +200,33 @@ func (d *Device) pump() (more bool) {
 		if l := d.hot[i]; l.hot && l.pump() || len(d.hot) != listed {
 			more = true
 		}
-		if had > 0 && d.budget <= 0 {
-			d.cursor = i + 1 // the links that went without come first next time
+		if d.budget <= 0 {
+			if had > 0 {
+				d.cursor = i + 1 // the links that went without come first next time
+			}
+			more = more || left > 1
+			break
 		}
 	}
 	if d.cooled {
-		d.cooled = false
-		d.hot = slices.DeleteFunc(d.hot, func(l *link) bool {
-			l.listed = l.hot
-			return !l.hot
-		})
+		d.dropCold()
 	}
+	d.swamped = more && len(d.hot) >= epoll.MaxReady
 	return more
+}
+
+func (d *Device) dropCold() {
+	kept, cursor := d.hot[:0], 0
+	for i, l := range d.hot {
+		if l.listed = l.hot; l.hot {
+			kept = append(kept, l)
+		}
+		if i < d.cursor {
+			cursor = len(kept)
+		}
+	}
+	clear(d.hot[len(kept):])
+	d.hot, d.cursor, d.cooled = kept, cursor, false
 }
 
 func (d *Device) sweep() {

@@ -54,8 +54,9 @@ type socketWire struct {
 	unread    []byte
 	carry     [maxCarry]byte
 
-	backlog    []byte // output that the socket had no room for
-	writeError error  // output is dropped, and the link ends with the input
+	backlog     []byte // output that the socket had no room for
+	backlogSent int
+	writeError  error // output is dropped, and the link ends with the input
 }
 
 // A batch is the output for one system call.
@@ -108,7 +109,8 @@ func (w *socketWire) flush() {
 	b.seal()
 	if written := w.write(b.parts, b.size); written < b.size {
 		// The rest is copied, since its owner may reuse it once a failure or a reset has ended its request.
-		w.backlog = make([]byte, 0, b.size-written)
+		shared := &w.link.dev.streams
+		w.backlog, shared.spareBacklog = slices.Grow(shared.spareBacklog, b.size-written), nil
 		for _, part := range b.parts {
 			skip := min(written, len(part))
 			w.backlog, written = append(w.backlog, part[skip:]...), written-skip
@@ -183,12 +185,12 @@ func (w *socketWire) writeBacklog() {
 	if w.backlog == nil {
 		return
 	}
-	rest := w.backlog
+	whole, rest := w.backlog, w.backlog[w.backlogSent:]
 	if n := w.write([][]byte{rest}, len(rest)); n < len(rest) {
-		w.backlog = rest[n:]
+		w.backlogSent += n
 		return
 	}
-	w.backlog = nil
+	w.link.dev.streams.spareBacklog, w.backlog, w.backlogSent = whole[:0], nil, 0
 	w.await(socketEvents)
 }
 

@@ -23,9 +23,10 @@ type streams struct {
 	running int
 	latest  *socketWire // the last to deliver, which a spinning poll reads without asking epoll
 
-	spare   []byte // an input buffer
-	batch   batch  // the output of the link that is transmitting
-	vectors []unix.Iovec
+	spare        []byte // an input buffer
+	spareBacklog []byte
+	batch        batch // the output of the link that is transmitting
+	vectors      []unix.Iovec
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose

@@ -187,3 +187,32 @@ func TestIdleStreamsAreSmall(t *testing.T) {
 	t.Logf("%d bytes for each stream with its queue pair", each)
 	a.Less(each, most)
 }
+
+func TestBusyStreamsTakeTurns(t *testing.T) {
+	const streams, each = 100, 100
+	n := newNode(t, Options{NoListen: true})
+	for range 16 {
+		n.postRecv(0, 64)
+	}
+	var peers []*rawPeer
+	for range streams {
+		peers = append(peers, n.newRawPeer())
+	}
+	for _, p := range peers {
+		var all []byte
+		for psn := range each {
+			all = append(all, sendFrame(p.qp.Num(), uint32(psn), []byte("x"))...)
+		}
+		p.write(all)
+	}
+	n.dev.check() // two looks at epoll find them all
+	n.dev.check()
+	received := make(map[uint32]int)
+	for range streams * each {
+		wc := n.next()
+		n.postRecv(0, 64)
+		if received[wc.QP]++; received[wc.QP] == each {
+			n.Len(received, streams, "one stream finished before another began")
+		}
+	}
+}

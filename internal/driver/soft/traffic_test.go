@@ -125,6 +125,51 @@ func TestSleepersExchangeCheckedMessages(t *testing.T) {
 	})
 }
 
+// Sends that are refused again and again make several queue pairs go back over every other operation.
+func TestEachRequestTakesEffectOnceDespiteRefusals(t *testing.T) {
+	const pairs, rounds, sendSize, readSize = 4, 16, 70 << 10, 100 << 10
+	const counter, source, inbox = 0, 1 << 20, 2 << 20
+	onBothLinks(t, func(t *testing.T, join joiner) {
+		a, b := newNode(t, Options{}), newNode(t, Options{})
+		a.attr.MaxReadsOut, b.attr.MinRNRTimer = 2, 1
+		bindable, err := a.pd.Register(a.mem[:64], driver.AccessWindowBind)
+		a.own(bindable, err)
+		b.mem[source+readSize-1] = 42
+		var want int
+		for pair := range pairs {
+			q, _ := join(a, b)
+			w, err := a.pd.AllocWindow()
+			a.own(w, err)
+			for round := range rounds {
+				key := driver.NextKey(w.RKey())
+				wrs := []driver.SendWR{
+					{Op: driver.OpRead, SGEs: a.at(source+pair*readSize, readSize), RemoteAddr: b.addr(source), RKey: b.mr.RKey()},
+					{Op: driver.OpSend, SGEs: a.at(inbox, sendSize)},
+					{Op: driver.OpBind, Window: w, Region: bindable, RKey: key, RemoteAddr: a.addr(0), Length: 8},
+					{Op: driver.OpFetchAdd, SGEs: a.at(64, 8), RemoteAddr: b.addr(counter), RKey: b.mr.RKey(), Operand: 1},
+					{Op: driver.OpLocalInvalidate, RKey: key, ID: uint64(round), Flags: driver.Signaled | driver.Fence},
+				}
+				a.post(q, wrs...)
+				want++
+			}
+		}
+		next := make(map[uint32]uint64)
+		for range want {
+			b.postRecv(inbox, sendSize)
+			b.expect(inbox, driver.StatusSuccess, a)
+		}
+		for range want {
+			wc := a.next(b)
+			a.Equal(driver.WC{ID: next[wc.QP], Op: driver.WCLocalInvalidate, QP: wc.QP}, wc)
+			next[wc.QP]++
+		}
+		b.EqualValues(want, word(b.mem[counter:]).Load())
+		for pair := range pairs {
+			a.EqualValues(42, a.mem[source+(pair+1)*readSize-1])
+		}
+	})
+}
+
 // The test binary runs itself as a peer, which finds its part in this variable.
 const peerVariable = "VERBENA_SOFT_TEST_PEER"
 
