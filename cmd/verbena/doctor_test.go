@@ -75,10 +75,10 @@ func TestAPortThatIsDownIsAFaultOnlyIfNoOtherServes(t *testing.T) {
 
 func TestAFailedTrialSaysHowFarItGot(t *testing.T) {
 	for reached, want := range map[stage]string{
-		connecting: "cannot connect", sendingSmall: "64B fails", fillingMTU: "4096 bytes, which fills the MTU", sendingLarge: "1MiB fails",
+		connecting: "cannot connect", sendingSmall: "64B fails", fillingMTU: "those that fill the MTU", sendingLarge: "1MiB fails",
 	} {
 		var d doctor
-		require.False(t, d.record("peer rdma", trial{stage: reached, size: 4096, err: errors.New("timeout")}, "look"))
+		require.False(t, d.record("peer rdma", trial{stage: reached, err: errors.New("timeout")}, "look"))
 		require.Contains(t, d.find(t, "peer rdma").Detail, want)
 	}
 }

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/units"
 )
 
@@ -84,9 +86,9 @@ func (d *doctor) record(check string, t trial, remedy string) bool {
 	case t.stage == sendingSmall:
 		d.fault(check, fmt.Errorf("connects, but a message of 64B fails: %w", t.err), remedy)
 	case t.stage == fillingMTU:
-		d.fault(check, fmt.Errorf("small messages arrive, but one of %d bytes, which fills the MTU, fails: %w", t.size, t.err),
-			fmt.Sprintf(`a link on the path drops large packets: find it with "ping -M do -s %d PEER", and raise its MTU, `+
-				`or lower this end's with "sudo ip link set INTERFACE mtu 1500"`, t.size+64))
+		d.fault(check, fmt.Errorf("small packets arrive, but those that fill the MTU do not: %w", t.err),
+			`a link on the path has a smaller MTU than both hosts: find it with "tracepath REMOTE" and raise it, `+
+				`or lower this end's with "sudo ip link set INTERFACE mtu 1500"`)
 	default:
 		d.fault(check, fmt.Errorf("single packets arrive, but a message of 1MiB fails: %w", t.err),
 			`the path loses bursts: look for drops with "ethtool -S INTERFACE", and give -traffic-class the class that the switches keep lossless`)
@@ -99,6 +101,40 @@ func (d *doctor) try(ctx context.Context, server, transport, device string) tria
 	settings := d.settings
 	settings.Transport, settings.Device = transport, device
 	return try(ctx, server, settings)
+}
+
+// tryRDMA tells a path that drops large packets from one that drops all. Both stop a connection,
+// whose first message fills the MTU, so one that fails is tried again with the smallest MTU.
+func (d *doctor) tryRDMA(ctx context.Context, peer string) trial {
+	t := d.try(ctx, peer, "rdma", d.settings.Device)
+	if t.err == nil || t.stage != connecting {
+		return t
+	}
+	settings := d.settings
+	settings.Transport, settings.Hooks = "rdma", &hooks.Set{RDMA: narrowDriver{d.driver}}
+	if narrow := (trial{size: 64}); narrow.echo(ctx, peer, settings, sendingSmall) == nil {
+		t.stage = fillingMTU
+	}
+	return t
+}
+
+// A narrowDriver makes every port seem to have the smallest MTU.
+type narrowDriver struct{ driver.Driver }
+
+func (d narrowDriver) Open(name string) (driver.Device, error) {
+	dev, err := d.Driver.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return narrowDevice{dev}, nil
+}
+
+type narrowDevice struct{ driver.Device }
+
+func (d narrowDevice) Port(n uint8) (driver.PortAttr, error) {
+	port, err := d.Device.Port(n)
+	port.MTU = 256
+	return port, err
 }
 
 // overLoopback makes a trial against a server in this process.
@@ -157,8 +193,8 @@ func (d *doctor) checkPeer(ctx context.Context, peer string) {
 	}
 	d.pass("peer", "%s answers over plain TCP", peer)
 	const readPeer = "see what the peer's doctor printed"
-	d.record("peer rdma", d.try(ctx, peer, "rdma", d.settings.Device), readPeer+
-		`; if both pass, check the route between their GIDs' addresses with "ping -M do", at the full MTU, and that UDP port 4791 is open`)
+	d.record("peer rdma", d.tryRDMA(ctx, peer), readPeer+
+		`; if both hosts pass, check the route with "ping -I LOCAL REMOTE" on their GIDs' addresses, and that UDP port 4791 is open`)
 	first := len(d.Findings)
 	d.record("peer shm", d.try(ctx, peer, "shm", d.settings.Device), "")
 	d.excuse(first, skipped) // it is only for one host and one user

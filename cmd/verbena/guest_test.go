@@ -162,6 +162,19 @@ func TestInAGuestTheDoctorFindsNothingWrongWithAPeer(t *testing.T) {
 	require.Equal(t, skipped, r.find(t, "peer shm").Status)
 }
 
+func TestInAGuestTheDoctorFindsAPathThatDropsLargePackets(t *testing.T) {
+	peer := guestPeer(t)
+	awaitPeer(t, peer)
+	const routes = "for to in 192.0.2.2 2001:db8::2 fe80::ff:fe00:2; do ip route %s $to dev rx0 mtu lock 1500; done"
+	shell(t, fmt.Sprintf(routes, "add"))
+	defer shell(t, fmt.Sprintf(routes, "delete"))
+	r, code := reported[doctorReport](t, "doctor", peer)
+	t.Log(r.find(t, "peer rdma"))
+	require.Equal(t, exitUnhealthy, code)
+	require.Contains(t, r.find(t, "peer rdma").Detail, "small packets arrive, but those that fill the MTU do not")
+	require.Equal(t, "tcp", r.PeerPath.Transport)
+}
+
 func TestInAGuestBenchNamesTheDeviceLinkAndMTU(t *testing.T) {
 	peer := guestPeer(t)
 	awaitPeer(t, peer)

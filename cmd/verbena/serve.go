@@ -31,4 +31,3 @@ func serve(ctx context.Context, c *console, p peerFlags) error {
 		},
 	}.Serve(ctx, listener)
 }
-

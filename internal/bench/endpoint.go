@@ -12,7 +12,7 @@ import (
 func (s Settings) config() *channel.Config {
 	config := &channel.Config{
 		Transport: channel.Transport(s.Transport), Devices: s.Device, BusyPoll: s.BusyPoll,
-		TrafficClass: s.TrafficClass, ServiceLevel: s.ServiceLevel,
+		TrafficClass: s.TrafficClass, ServiceLevel: s.ServiceLevel, TestHooks: s.Hooks,
 	}
 	if s.Spin != nil {
 		config.Spin = cmp.Or(*s.Spin, channel.NoSpin)
@@ -100,7 +100,7 @@ func (e *endpoint) usage() Usage {
 	return Usage{Events: int64(s.Events), AckCalls: int64(s.AckCalls), Copied: int64(s.BytesCopied)}
 }
 
-func (e *endpoint) pooled() int64 { return int64(e.Stats().MappedBytes) }
+func (e *endpoint) pooled() int64 { return e.Stats().MappedBytes }
 
 // A Path says what carries a connection, and why nothing better does.
 type Path struct {

@@ -1,5 +1,5 @@
 // Package bench has the workloads that the verbena command, the Go benchmarks and the runner of the
-// speed targets share. It uses only the library's exported API.
+// speed targets share. They use only the library's exported API.
 //
 // A client describes a [Job] to a server over a TCP connection, which carries only control. Both
 // open a new endpoint, connect, and run passes of the work. Every message holds its sequence number
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/units"
 )
 
@@ -54,6 +55,8 @@ type Settings struct {
 	BusyPoll     bool           `json:"busy_poll,omitempty"`
 	TrafficClass uint8          `json:"traffic_class,omitempty"`
 	ServiceLevel uint8          `json:"service_level,omitempty"`
+	// Hooks are for the doctor, and apply only to the client. No benchmark sets them.
+	Hooks *hooks.Set `json:"-"`
 }
 
 // A Job is one workload. All of it applies to both processes.
