@@ -1,0 +1,129 @@
+// Targets measures each of Verbena's speed and memory targets beside its peer. Run it with
+// "make bench".
+//
+// Every measurement uses two processes. A run takes each measurement once, ours and then the
+// peer's, so that both meet the same weather; the table compares the medians of several runs.
+// The exit status is 1 if something could not be measured. A missed target is not an error.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/bench"
+)
+
+type options struct {
+	rows  string
+	where string
+	runs  int
+	quick bool
+	json  string
+	chart string
+	guest string
+	table bool
+}
+
+func main() {
+	bench.Assume(callServers)
+	var o options
+	flag.StringVar(&o.rows, "rows", "", "the `rows` to measure, as in 1,4-6 (default all)")
+	flag.StringVar(&o.where, "where", "", "measure only what runs on the `host`, or only what runs on rdma")
+	flag.IntVar(&o.runs, "runs", 5, "how many `times` to take each measurement")
+	flag.BoolVar(&o.quick, "quick", false, "one short run, only to see that everything works")
+	flag.StringVar(&o.json, "json", "", "write the results to this `file` too")
+	flag.StringVar(&o.chart, "chart", "", "draw latency and bandwidth by size in this SVG `file`, instead")
+	flag.StringVar(&o.guest, "guest", "", "the `script` that starts a Soft-RoCE guest, if this host has no device")
+	flag.BoolVar(&o.table, "table", true, "print the table")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	if err := o.run(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "targets:", err)
+		os.Exit(1)
+	}
+}
+
+func (o options) run(ctx context.Context) error {
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case o.runs < 1:
+		return errors.New("-runs must be at least 1")
+	case o.quick:
+		o.runs = 1
+	}
+	r := &rig{runs: o.runs, quick: o.quick, log: os.Stderr}
+	if o.chart != "" {
+		return drawChart(ctx, r, o.chart)
+	}
+	chosen, err := choose(allTargets(), o.rows, o.where)
+	if err != nil {
+		return err
+	}
+	all := report{Version: reportVersion, Runs: o.runs, Quick: o.quick}
+	var errs []error
+	for _, where := range []place{onHost, onRDMA} {
+		targets := slices.DeleteFunc(slices.Clone(chosen), func(t target) bool { return t.where != where })
+		switch {
+		case len(targets) == 0 || ctx.Err() != nil:
+		case where == onRDMA && o.guest != "" && !haveDevice():
+			part, err := o.inGuest(ctx)
+			all.add(part)
+			errs = append(errs, err)
+		default:
+			all.add(r.measure(ctx, targets))
+		}
+	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	if o.table {
+		all.print(os.Stdout)
+	}
+	if o.json != "" {
+		errs = append(errs, all.write(o.json))
+	}
+	if slices.ContainsFunc(all.Results, func(r result) bool { return r.Error != "" }) && o.table {
+		errs = append(errs, errors.New("some rows could not be measured"))
+	}
+	return errors.Join(errs...)
+}
+
+// choose keeps the targets of some rows, in one place or in both.
+func choose(targets []target, rows, where string) ([]target, error) {
+	if where != "" && place(where) != onHost && place(where) != onRDMA {
+		return nil, fmt.Errorf("invalid place %q: want %s or %s", where, onHost, onRDMA)
+	}
+	lastRow := targets[len(targets)-1].row
+	wanted := make(map[int]bool)
+	for item := range strings.FieldsFuncSeq(rows, func(r rune) bool { return r == ',' || r == ' ' }) {
+		from, to, isRange := strings.Cut(item, "-")
+		if !isRange {
+			to = from
+		}
+		first, err1 := strconv.Atoi(from)
+		last, err2 := strconv.Atoi(to)
+		if err1 != nil || err2 != nil || first < 1 || last < first || last > lastRow {
+			return nil, fmt.Errorf("invalid rows %q: want numbers and ranges from 1 to %d, as in 1,4-6", item, lastRow)
+		}
+		for row := first; row <= last; row++ {
+			wanted[row] = true
+		}
+	}
+	targets = slices.DeleteFunc(targets, func(t target) bool {
+		return len(wanted) > 0 && !wanted[t.row] || where != "" && t.where != place(where)
+	})
+	if len(targets) == 0 {
+		return nil, fmt.Errorf("none of the rows %s runs on %s", rows, where)
+	}
+	return targets, nil
+}

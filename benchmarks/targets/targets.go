@@ -1,0 +1,145 @@
+package main
+
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/bench"
+)
+
+// A place is where a target is measured.
+type place string
+
+const (
+	onHost place = "host"
+	onRDMA place = "rdma" // the host's device, or else Soft-RoCE in a guest
+)
+
+// A bound is a limit on the ratio to a peer, or on a count.
+type bound struct {
+	Kind  string  `json:"kind"`
+	Limit float64 `json:"limit"`
+}
+
+func atMost(limit float64) bound  { return bound{"at most", limit} }
+func atLeast(limit float64) bound { return bound{"at least", limit} }
+
+func (b bound) holds(value float64) bool {
+	if b == atMost(b.Limit) {
+		return value <= b.Limit
+	}
+	return value >= b.Limit
+}
+
+// A target is one line of the table. A row may have several.
+type target struct {
+	row    int
+	where  place
+	work   string
+	metric metric
+	ours   *probe
+	peer   *probe // nil for a count
+	bound  bound
+}
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+func messages(transport string, work bench.Work, size int) bench.Job {
+	return bench.Job{Work: work, Via: bench.Messages, Size: size, Conns: 1, Settings: bench.Settings{Transport: transport}}
+}
+
+func via(api bench.Via, job bench.Job) bench.Job {
+	job.Via = api
+	return job
+}
+
+func goTCP(work bench.Work, size int) bench.Job { return via(bench.TCP, messages("", work, size)) }
+
+func neverSpin(job bench.Job) bench.Job {
+	job.Settings.Spin = new(time.Duration)
+	return job
+}
+
+func busyPoll(job bench.Job) bench.Job {
+	job.Settings.BusyPoll = true
+	return job
+}
+
+func besideIdle(n int, job bench.Job) bench.Job {
+	job.Idle = n
+	return job
+}
+
+func besideBusy(procs int, job bench.Job) bench.Job {
+	job.Busy, job.Procs = true, procs
+	return job
+}
+
+// allTargets lists the targets by row. Those that share a probe share its measurements.
+func allTargets() []target {
+	probes := make(map[bench.Job]*probe)
+	run := func(job bench.Job) *probe {
+		if probes[job] == nil {
+			probes[job] = jobProbe(job)
+		}
+		return probes[job]
+	}
+	shm := func(work bench.Work, size int) *probe { return run(messages("shm", work, size)) }
+	rdma := func(work bench.Work, size int) *probe { return run(messages("rdma", work, size)) }
+	tcp := func(work bench.Work, size int) *probe { return run(messages("tcp", work, size)) }
+	var (
+		ping, tcpPing     = messages("shm", bench.RoundTrip, 64), goTCP(bench.RoundTrip, 64)
+		rdmaPing          = messages("rdma", bench.RoundTrip, 64)
+		sleepingPing      = run(neverSpin(ping))
+		tcpBulk           = run(goTCP(bench.OneWay, 64*kib))
+		ucxRate, grpcMany = ucx("tag_bw", 64), calls(grpcOnTCP, 64)
+		crowd             = footprintProbe("shm", 10_000)
+	)
+	return []target{
+		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 20)},
+		{2, onHost, "shm: 64 B round trip, median", median, run(ping), ucx("tag_lat", 64), atMost(3)},
+		{3, onHost, "shm: the same, never spinning", median, sleepingPing, run(tcpPing), atMost(1)},
+		{4, onHost, "shm: 64 B messages, batch calls", rate, shm(bench.Batched, 64), ucxRate, atLeast(1)},
+		{5, onHost, "shm: 64 B messages, one call each", rate, shm(bench.OneWay, 64), ucxRate, atLeast(0.4)},
+		{6, onHost, "shm: 64 KiB messages", bandwidth, shm(bench.OneWay, 64*kib), ucx("tag_bw", 64*kib), atLeast(0.9)},
+		{6, onHost, "shm: 1 MiB messages", bandwidth, shm(bench.OneWay, mib), ucx("tag_bw", mib), atLeast(0.9)},
+		{6, onHost, "shm: 64 MiB from the user's memory", bandwidth, shm(bench.OwnMemory, 64*mib), ucx("tag_bw", 64*mib), atLeast(0.9)},
+		{7, onHost, "shm: net.Conn, 64 KiB writes", bandwidth, run(via(bench.Stream, messages("shm", bench.OneWay, 64*kib))), tcpBulk, atLeast(2.5)},
+		{8, onHost, "shm: gRPC unary calls, 1 caller", rate, calls(grpcOnVerbena, 1), calls(grpcOnTCP, 1), atLeast(2)},
+		{8, onHost, "shm: gRPC unary calls, 64 callers", rate, calls(grpcOnVerbena, 64), grpcMany, atLeast(0.95)},
+		{9, onHost, "shm: rpc calls of 64 B, 64 callers", rate, calls(rpcOnVerbena, 64), grpcMany, atLeast(15)},
+		{10, onHost, "shm: row 1 beside 5,000 idle connections", median, run(besideIdle(5000, ping)), run(ping), atMost(1.2)},
+		{11, onHost, "shm: round trip p99, every core busy", p99, run(besideBusy(0, ping)), run(besideBusy(0, tcpPing)), atMost(1)},
+		{11, onHost, "shm: the same, GOMAXPROCS=1", p99, run(besideBusy(1, ping)), run(besideBusy(1, tcpPing)), atMost(1)},
+
+		{12, onRDMA, "rdma: 64 B round trip, mean", mean, run(rdmaPing), pingpong("-e"), atMost(1.15)},
+		{13, onRDMA, "rdma: the same, busy polling", mean, run(busyPoll(rdmaPing)), pingpong(), atMost(1.15)},
+		{14, onRDMA, "rdma: 64 KiB messages", bandwidth, rdma(bench.OneWay, 64*kib), perftest("ib_send_bw", 64*kib), atLeast(0.9)},
+		{14, onRDMA, "rdma: 1 MiB messages", bandwidth, rdma(bench.OneWay, mib), perftest("ib_send_bw", mib), atLeast(0.9)},
+		{15, onRDMA, "rdma: 64 B messages, one call each", rate, rdma(bench.OneWay, 64), perftest("ib_send_bw", 64), atLeast(5)},
+		{16, onRDMA, "rdma: one-sided reads of 64 KiB", bandwidth, rdma(bench.Read, 64*kib), perftest("ib_read_bw", 64*kib), atLeast(0.95)},
+		{16, onRDMA, "rdma: one-sided writes of 64 KiB", bandwidth, rdma(bench.Write, 64*kib), perftest("ib_write_bw", 64*kib), atLeast(0.95)},
+
+		{17, onHost, "tcp: 64 B round trip, median", median, tcp(bench.RoundTrip, 64), run(tcpPing), atMost(1.25)},
+		{17, onHost, "tcp: 64 KiB messages", bandwidth, tcp(bench.OneWay, 64*kib), tcpBulk, atLeast(0.8)},
+
+		{18, onHost, "shm: allocations a round trip", allocs, run(ping), nil, atMost(0)},
+		{18, onHost, "shm: allocations a round trip, never spinning", allocs, sleepingPing, nil, atMost(0)},
+		{18, onHost, "shm: allocations a 64 B message", allocs, shm(bench.OneWay, 64), nil, atMost(0)},
+		{18, onHost, "shm: allocations a 64 KiB message", allocs, shm(bench.OneWay, 64*kib), nil, atMost(0)},
+		{18, onHost, "shm: allocations a read and its future", allocs, shm(bench.Read, 4*kib), nil, atMost(0)},
+		{18, onHost, "shm: allocations a write and its future", allocs, shm(bench.Write, 4*kib), nil, atMost(0)},
+		{18, onHost, "tcp: allocations a round trip", allocs, tcp(bench.RoundTrip, 64), nil, atMost(0)},
+		{18, onRDMA, "rdma: allocations a 64 B message", allocs, rdma(bench.OneWay, 64), nil, atMost(0)},
+		{19, onRDMA, "rdma: calls into C a 64 B message", cCalls, rdma(bench.OneWay, 64), nil, atMost(0.25)},
+		{20, onHost, "shm: completion events an acknowledging call", eventsPerAck, sleepingPing, nil, atLeast(32)},
+		{20, onRDMA, "rdma: completion events an acknowledging call", eventsPerAck, run(neverSpin(rdmaPing)), nil, atLeast(32)},
+		{21, onHost, "shm: CPU with 1,000 idle connections", cpuShare, idleProbe("shm", 1000), nil, atMost(1)},
+		{22, onHost, "shm: heap, stacks and pools a connection, of 10,000", memory, crowd, nil, atMost(16)},
+		{22, onHost, "shm: resident memory, with the queues", resident, crowd, nil, atMost(32)},
+		{22, onHost, "shm: descriptors a connection", fds, crowd, nil, atMost(1)},
+		{22, onHost, "shm: goroutines a connection", goroutines, crowd, nil, atMost(0)},
+	}
+}
