@@ -54,7 +54,7 @@ func (h *handshake) awaitHello() error {
 	if err != nil {
 		return err
 	}
-	next, err := h.ep.accepts.enter(h.ctx, h.evict, stallGrace/8, func() error { return h.write(wire.Step{Queued: true}) })
+	next, err := h.ep.accepts.enter(h.ctx, h.evict, func() error { return h.write(wire.Step{Queued: true}) })
 	if err == nil {
 		h.ticket.leave()
 		h.ticket = next

@@ -32,6 +32,7 @@ type card struct {
 	users     atomic.Int32
 	failed    atomic.Pointer[error]
 	events    *reactor.Source
+	reading   sync.Mutex // async events, so that whoever finds none knows that all were handled
 
 	// Listing addresses needs only the device, so the rest is made by equip, for the first
 	// connection, and does not change after ready is set.

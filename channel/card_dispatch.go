@@ -90,6 +90,8 @@ func (c *card) remove(conn *Conn) {
 
 // handleEvents is the reactor's turn on the device's async events.
 func (c *card) handleEvents() (more bool) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
 	for range 64 {
 		event, ok, err := c.device.NextEvent()
 		if err != nil {

@@ -71,7 +71,7 @@ func Open(config *Config) (*Endpoint, error) {
 	}
 	ep.pinned = mem.NewBudget(ep.pinnedLimit)
 	ep.windowGrowth.Store(windowBudget)
-	ep.greetings.init(max(minGreetings, settings.MaxHandshakes), stallGrace/2)
+	ep.greetings.init(max(minGreetings, settings.MaxHandshakes), greetingGrace)
 	ep.accepts.init(settings.MaxHandshakes, stallGrace)
 	ep.open, ep.refuse = context.WithCancelCause(context.Background())
 	ep.close = sync.OnceValue(ep.shut)

@@ -7,8 +7,12 @@ import (
 )
 
 const (
-	// stallGrace is how long a peer may keep a handshake waiting while others queue behind it.
-	stallGrace = 2 * time.Second
+	// These are how long a peer may keep a handshake waiting, before and after its hello, while
+	// others queue behind it.
+	greetingGrace = 2 * time.Second
+	stallGrace    = 5 * time.Second
+	// queueInterval is how often those in the queue look for such a peer, and reassure their own.
+	queueInterval = 250 * time.Millisecond
 	// minGreetings is how many accepted sockets may be silent, or waiting their turn, at once. They
 	// hold nothing of a device's.
 	minGreetings = 1024
@@ -35,14 +39,14 @@ func (g *gate) init(places int, grace time.Duration) {
 }
 
 // enter waits for a place. Evict must make its holder leave soon. Queued, if it is not nil, is
-// called at every interval of the wait, which its error ends.
-func (g *gate) enter(ctx context.Context, evict func(), interval time.Duration, queued func() error) (*ticket, error) {
+// called at every queueInterval of the wait, which its error ends.
+func (g *gate) enter(ctx context.Context, evict func(), queued func() error) (*ticket, error) {
 	select {
 	case g.places <- struct{}{}:
 		return &ticket{g, evict}, nil
 	default:
 	}
-	ticker := time.NewTicker(interval)
+	ticker := time.NewTicker(queueInterval)
 	defer ticker.Stop()
 	for {
 		g.evictOne()

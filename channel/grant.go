@@ -119,15 +119,9 @@ func (c *Conn) checkGrant(view mem.View, rights Rights) error {
 		return fmt.Errorf("invalid rights %#x: combine AllowRead, AllowWrite and AllowAtomics", uint8(rights))
 	case len(view.Data) == 0:
 		return errors.New("the buffer is empty")
-	case rights != AllowRead:
-		return checkWritable(view)
-	}
-	return nil
-}
-
-func checkWritable(view mem.View) error {
-	if view.Block.Chunk().Access()&driver.AccessLocalWrite == 0 {
-		return errors.New("the buffer's memory was registered read-only")
+	case !writable(view): // on any transport, so that a program does not first fail on RDMA
+		return errors.New("read-only memory cannot be granted, as the kernel pins a window's memory for writing: " +
+			"map it writable, with MAP_PRIVATE if its file must not change")
 	}
 	return nil
 }

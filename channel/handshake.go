@@ -16,7 +16,7 @@ import (
 )
 
 // maxQueuedSteps bounds how long a server can keep a client waiting its turn.
-const maxQueuedSteps = 1000
+const maxQueuedSteps = int(5 * time.Minute / queueInterval)
 
 // A handshake is one side's conversation on a new socket. The client speaks first at every step.
 type handshake struct {

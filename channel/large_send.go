@@ -127,9 +127,8 @@ func (c *Conn) advanceOutbound(out *outbound, f *wire.Frame) error {
 // answerPull offers the extent at offset, or else sends it in pieces.
 func (c *Conn) answerPull(out *outbound, offset int, copyOnly bool) {
 	view, long := out.from(offset)
-	mayOffer := !copyOnly && c.peerReads && c.card.attr.Capabilities.Has(driver.CapWindows) &&
-		c.windows.count() < maxOffers+c.grants.count()
-	if mayOffer && long {
+	mayOffer := !copyOnly && c.peerReads && c.windows.count() < maxOffers+c.grants.count()
+	if mayOffer && long && c.card.canExpose(view) {
 		if out.offer = c.exposePrefix(view); out.offer != nil {
 			c.enqueueControl(wire.KindOffer, 0, wire.Control{
 				ID: out.id, Offset: uint64(offset), Key: out.offer.key,
@@ -147,7 +146,7 @@ func (c *Conn) answerPull(out *outbound, offset int, copyOnly bool) {
 		if offset += len(view.Data); offset < out.size {
 			view, long = out.from(offset)
 		}
-		if offset == out.size || pieces == extentRequests || mayOffer && long {
+		if offset == out.size || pieces == extentRequests || mayOffer && long && c.card.canExpose(view) {
 			r.frameFlags |= wire.FlagLast
 			return
 		}

@@ -159,7 +159,7 @@ func (ln *Listener) admit(raw net.Conn) {
 	}
 	h.begin(ln.open, raw)
 	var err error
-	if h.ticket, err = ln.ep.greetings.enter(h.ctx, h.evict, stallGrace/16, nil); err != nil {
+	if h.ticket, err = ln.ep.greetings.enter(h.ctx, h.evict, nil); err != nil {
 		h.end()
 		return
 	}

@@ -195,6 +195,11 @@ func TestOwnMemoryIsSentAndLetGo(t *testing.T) {
 			require.NoError(t, region.Wait(ctx, 0, len(memory)))
 		}
 		require.Zero(t, client.Stats().BytesCopied)
+		b, err := region.Buffer(0, 100)
+		require.NoError(t, err)
+		_, err = client.Grant(ctx, b, AllowRead)
+		require.ErrorContains(t, err, "MAP_PRIVATE")
+		b.Release()
 		require.NoError(t, region.Close())
 		require.NoError(t, client.ep.Close())
 		requirePattern(t, memory, 0, len(memory)) // still mapped

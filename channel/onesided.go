@@ -142,9 +142,9 @@ func (c *Conn) localView(op *Op) (mem.View, error) {
 		return mem.View{Block: block, Data: block.Bytes()}, nil
 	}
 	view := mem.Buffer(op.local).Share("Post")
-	if err := checkWritable(view); err != nil && op.op == driver.OpRead {
+	if op.op == driver.OpRead && !writable(view) {
 		view.Block.Unref()
-		return mem.View{}, err
+		return mem.View{}, errors.New("the buffer's memory was registered read-only")
 	}
 	return view, nil
 }

@@ -21,7 +21,8 @@ func (ep *Endpoint) Register(memory []byte) (*buffer.Region, error) {
 	return ep.register(memory, driver.AccessLocalWrite)
 }
 
-// RegisterReadOnly is Register for memory that must not, or cannot, be written.
+// RegisterReadOnly is Register for memory that must not, or cannot, be written. It can be sent
+// and written from, but not granted. On RDMA the receiver copies a large message that comes from it.
 func (ep *Endpoint) RegisterReadOnly(memory []byte) (*buffer.Region, error) {
 	return ep.register(memory, 0)
 }

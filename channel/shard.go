@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -23,7 +24,8 @@ type shard struct {
 	index   int
 	reactor *reactor.Reactor
 	// plain holds what needs no registration, and what the pinned pools have no room for.
-	plain *mem.Pool
+	plain  *mem.Pool
+	survey survey
 
 	mu      sync.Mutex // may be held across calls into a driver, so never taken by the reactor
 	cards   map[*card]struct{}
@@ -115,8 +117,30 @@ func (s *shard) eachCard(visit func(*card)) {
 	}
 }
 
-// candidates lists afresh the RDMA addresses that could serve a socket whose address is local.
+// A survey is the latest listing of RDMA addresses.
+type survey struct {
+	mu        sync.Mutex
+	started   time.Time
+	selectors []fabric.Selector
+	local     netip.Addr
+	found     []fabric.Candidate
+	err       error
+}
+
+// candidates lists the RDMA addresses that could serve a socket whose address is local. The list is
+// never older than the call, but a burst of handshakes shares one, so the caller must not change it.
 func (s *shard) candidates(selectors []fabric.Selector, local netip.Addr) ([]fabric.Candidate, error) {
+	asked, last := time.Now(), &s.survey
+	last.mu.Lock()
+	defer last.mu.Unlock()
+	if !last.started.After(asked) || last.local != local || !slices.Equal(last.selectors, selectors) {
+		last.started, last.selectors, last.local = time.Now(), selectors, local
+		last.found, last.err = s.listCandidates(selectors, local)
+	}
+	return last.found, last.err
+}
+
+func (s *shard) listCandidates(selectors []fabric.Selector, local netip.Addr) ([]fabric.Candidate, error) {
 	present, err := s.driverFor(RDMA).List()
 	if err == nil && len(present) == 0 {
 		err = driver.ErrNoDevice

@@ -26,6 +26,7 @@ func (c *Conn) teardown() {
 	}
 	c.flushQueuePair()
 	card.queue.Drain()
+	card.handleEvents() // the event that explains a flush may not have been read yet
 
 	c.mu.Lock()
 	c.judge()

@@ -44,7 +44,15 @@ func (s *windowSet) count() int {
 // device that does not check a window's bounds it may not: the peer would reach the whole chunk.
 func (c *card) sharedRegion(view mem.View) (driver.MR, bool) {
 	registration, ok := view.Block.Chunk().Registered(c.domain)
-	return registration.MR, ok && c.attr.Capabilities.Has(driver.CapWindowBounds)
+	return registration.MR, ok && writable(view) && c.attr.Capabilities.Has(driver.CapWindowBounds)
+}
+
+func writable(view mem.View) bool { return view.Block.Chunk().Access()&driver.AccessLocalWrite != 0 }
+
+// canExpose reports whether a window can go over view. The kernel pins a region that allows
+// windows for writing, which read-only memory refuses.
+func (c *card) canExpose(view mem.View) bool {
+	return c.attr.Capabilities.Has(driver.CapWindows) && (writable(view) || c.transport != RDMA)
 }
 
 // expose enqueues the bind of a window over view. It takes the region if that was pinned for it.
@@ -168,8 +176,5 @@ func (c *Conn) pinUnlocked(data []byte, access driver.Access) (driver.MR, error)
 	}
 	region, err := c.card.domain.PD().Register(data, access)
 	c.mu.Lock()
-	if err != nil {
-		return nil, fmt.Errorf("register %d bytes: %w", len(data), err)
-	}
-	return region, nil
+	return region, err
 }

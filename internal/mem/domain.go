@@ -24,8 +24,8 @@ type Domain struct {
 	chunks sync.Map // of *Chunk, as keys
 }
 
-// NewDomain wraps pd, which stays the caller's. Every registration gets the rights in access
-// besides its own. Budget may be nil.
+// NewDomain wraps pd, which stays the caller's. Every registration of writable memory gets the
+// rights in access besides its own. Budget may be nil.
 func NewDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
 	return &Domain{pd: pd, access: access, budget: budget}
 }
@@ -46,10 +46,14 @@ func (d *Domain) register(c *Chunk) (driver.MR, error) {
 	if err := budget.take(len(c.data)); err != nil {
 		return nil, err
 	}
-	mr, err := d.pd.Register(c.data, c.access|d.access)
+	access := c.access
+	if access&driver.AccessLocalWrite != 0 {
+		access |= d.access
+	}
+	mr, err := d.pd.Register(c.data, access)
 	if err != nil {
 		budget.refused(len(c.data), err)
-		return nil, fmt.Errorf("register %d bytes: %w", len(c.data), err)
+		return nil, err
 	}
 	d.chunks.Store(c, struct{}{})
 	d.registered.Add(int64(len(c.data)))
