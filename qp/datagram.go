@@ -140,8 +140,10 @@ type group struct {
 }
 
 // Attach has a UD queue pair receive the datagrams for a multicast group, until Detach or Close.
-// The fabric must already forward the group to the port. To send to it, use an Address with its
-// GID, its LID and [MulticastQP].
+// To send to it, use an Address with its GID, its LID and [MulticastQP].
+//
+// As with ibv_attach_mcast, the port must have joined the group. On RoCE, net.ListenMulticastUDP
+// on its interface does that.
 func (q *QP) Attach(gid device.GID, lid uint16) error {
 	switch {
 	case q.config.Type != UD:

@@ -61,7 +61,7 @@ func TestDatagramsCanBeAnswered(t *testing.T) {
 
 func TestMulticastReachesTheAttached(t *testing.T) {
 	verbstest.Each(t, func(t *testing.T, h *host) {
-		config := &qp.Config{Type: qp.UD, GID: ipv6GID(h)}
+		config := &qp.Config{Type: qp.UD, GID: joinGroup(h)}
 		sender, stays, leaves := h.QP(config), h.QP(config), h.QP(config)
 		require.ErrorContains(t, stays.Attach(sender.Address().GID, 0), "not that of a multicast group")
 		require.ErrorContains(t, stays.Detach(group, 0xc001), "not attached")
@@ -86,12 +86,18 @@ func TestMulticastReachesTheAttached(t *testing.T) {
 	})
 }
 
-// ipv6GID is a RoCE GID of the group's family, or nil on another link layer.
-func ipv6GID(h *host) *device.GIDEntry {
+// joinGroup has the host join the group, as RoCE needs, and returns a GID of the group's family.
+// On another link layer it returns nil.
+func joinGroup(h *host) *device.GIDEntry {
 	table, err := h.Device.GIDs(1)
 	require.NoError(h.T, err)
 	for _, entry := range table {
-		if entry.Type == device.GIDRoCEv2 && entry.GID.Addr().Is6() {
+		if entry.Type == device.GIDRoCEv2 && entry.GID.Addr().Is6() && entry.IfIndex != 0 {
+			link, err := net.InterfaceByIndex(entry.IfIndex)
+			require.NoError(h.T, err)
+			socket, err := net.ListenMulticastUDP("udp6", link, &net.UDPAddr{IP: group[:]})
+			require.NoError(h.T, err)
+			h.T.Cleanup(func() { assert.NoError(h.T, socket.Close()) })
 			return &entry
 		}
 	}

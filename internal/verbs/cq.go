@@ -89,7 +89,7 @@ func NewCQ(d *Device, ch *Channel, config completion.Config) (*CQ, error) {
 		return nil, err
 	}
 	c.mu.Lock()
-	c.queue, c.monitor = queue, d.Monitor(kindCQ, queue.Tag(), c.stop)
+	c.queue, c.monitor = queue, d.watch(&Monitor{subject: subject{kindCQ, queue.Tag()}, stop: c.stop, cq: c})
 	c.mu.Unlock()
 	c.child = d.Adopt(stageCQ, "completion queue", c.Close)
 	return c, nil
@@ -128,21 +128,27 @@ func (c *CQ) Reserved() int {
 	return c.reserved
 }
 
+// pairs gives the monitors of the queue pairs that use c.
+func (c *CQ) pairs() (monitors []*Monitor) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for w := range c.queues {
+		if w.monitor != nil && w.monitor.subject.kind == KindPair {
+			monitors = append(monitors, w.monitor)
+		}
+	}
+	return monitors
+}
+
 // stop ends what depends on a queue that will report nothing more.
 func (c *CQ) stop() {
 	c.mu.Lock()
 	cause, queues := c.errLocked(), slices.Collect(maps.Keys(c.queues))
-	monitors := make([]*Monitor, len(queues))
-	for i, w := range queues {
-		monitors[i] = w.monitor
-	}
 	c.mu.Unlock()
 	// The queue pairs stop first, or a user might reuse a buffer that the device still writes to.
-	for _, m := range monitors {
-		if m != nil && m.subject.kind == KindPair {
-			m.Blame(cause)
-			m.stop()
-		}
+	for _, pair := range c.pairs() {
+		pair.Blame(cause)
+		pair.stop()
 	}
 	for _, w := range queues {
 		w.FailFutures(cause)
@@ -173,9 +179,10 @@ type sink CQ
 
 func (s *sink) Fail(err error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.failure = err
-	s.monitor.Fail(err)
+	monitor := s.monitor // nil if NewCQ has yet to return
+	s.mu.Unlock()
+	monitor.Fail(err)
 }
 
 func (s *sink) Complete(completions []driver.WC) {

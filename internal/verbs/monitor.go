@@ -31,6 +31,7 @@ type Monitor struct {
 	device  *Device
 	subject subject
 	stop    func()
+	cq      *CQ // if that is the object
 	cause   atomic.Pointer[error]
 
 	last      chan struct{} // closed when a queue pair has let go of its shared receive queue
@@ -40,7 +41,11 @@ type Monitor struct {
 // Monitor watches an object, in place of any monitor that it had. When the object first fails,
 // stop runs on a goroutine of its own, which the device waits for.
 func (d *Device) Monitor(kind Kind, id uint32, stop func()) *Monitor {
-	m := &Monitor{device: d, subject: subject{kind, id}, stop: stop, last: make(chan struct{})}
+	return d.watch(&Monitor{subject: subject{kind, id}, stop: stop, last: make(chan struct{})})
+}
+
+func (d *Device) watch(m *Monitor) *Monitor {
+	m.device = d
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.monitors[m.subject] = m
@@ -99,7 +104,15 @@ func isFlush(err error) bool {
 
 // Fail is Blame, and also stops the object. It never blocks.
 func (m *Monitor) Fail(cause error) {
-	if m != nil && m.Blame(cause) && m.device.Enter() == nil {
+	if m == nil || !m.Blame(cause) {
+		return
+	}
+	if m.cq != nil { // at once, since events about its queue pairs may follow
+		for _, pair := range m.cq.pairs() {
+			pair.Blame(cause)
+		}
+	}
+	if m.device.Enter() == nil {
 		go func() {
 			defer m.device.Leave()
 			m.stop()

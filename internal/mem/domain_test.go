@@ -1,0 +1,106 @@
+//go:build linux
+
+package mem
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const mib = 1 << 20
+
+func TestAChunkIsRegisteredOncePerDomainUntilThatCloses(t *testing.T) {
+	pds := [2]*fakePD{{}, {}}
+	first, second := NewDomain(pds[0], 0, nil), NewDomain(pds[1], 0, nil)
+	pool := NewPool(PoolConfig{})
+	block := get(t, pool, mib)
+	view := View{block, block.Bytes()[8:24]}
+	for _, domain := range []*Domain{first, second, first, second} {
+		sge, err := view.SGE(domain)
+		require.NoError(t, err)
+		assert.Equal(t, []uint64{Addr(block.Bytes()) + 8, 16, 1}, []uint64{sge.Addr, uint64(sge.Length), uint64(sge.LKey)})
+		assert.EqualValues(t, mib, domain.Registered())
+	}
+
+	require.NoError(t, first.Close())
+	_, err := view.SGE(first)
+	require.ErrorIs(t, err, net.ErrClosed)
+	assert.Equal(t, []int{0, mib}, []int{pds[0].locked, pds[1].locked})
+	block.Unref()
+	require.NoError(t, pool.Close())
+	assert.Zero(t, pds[1].locked)
+}
+
+func TestABudgetBoundsPoolsAndRemembersARefusal(t *testing.T) {
+	pd, budget := &fakePD{limit: mib}, NewBudget(2*mib)
+	pool := NewPool(PoolConfig{Domain: NewDomain(pd, 0, budget)})
+	defer pool.Close()
+	defer get(t, pool, mib).Unref()
+	for range 3 {
+		_, err := pool.TryGet(mib)
+		require.ErrorIs(t, err, syscall.ENOMEM)
+	}
+	assert.Equal(t, 2, pd.calls)
+
+	pd.limit = 0
+	budget.Relax()
+	defer get(t, pool, mib).Unref()
+	_, err := pool.TryGet(mib)
+	require.ErrorIs(t, err, ErrExhausted)
+}
+
+func TestIdleMemoryMakesWayUnderTheMemlockLimit(t *testing.T) {
+	pd := &fakePD{limit: 2 * mib}
+	pool := NewPool(PoolConfig{Domain: NewDomain(pd, 0, nil)})
+	defer pool.Close()
+	get(t, pool, mib).Unref()
+	get(t, pool, 2*mib).Unref()
+	assert.Equal(t, 2*mib, pd.locked)
+}
+
+func TestMemoryThatADeviceKeepsStaysMapped(t *testing.T) {
+	pool := NewPool(PoolConfig{Domain: NewDomain(&fakePD{refuseDeregistration: syscall.EBUSY}, 0, nil)})
+	block := get(t, pool, 1)
+	data := block.Chunk().data
+	block.Unref()
+	require.ErrorIs(t, pool.Close(), syscall.EBUSY)
+	require.NoError(t, unmap(data), "which fails for memory that is not mapped")
+}
+
+func TestARegionKnowsWhichBytesAreHeld(t *testing.T) {
+	pd := new(fakePD)
+	region, err := NewRegion(make([]byte, 100, 200), 0)
+	require.NoError(t, err)
+	low, lowErr := region.Cut(10, 20)
+	high, highErr := region.Cut(20, 20)
+	require.NoError(t, errors.Join(lowErr, highErr))
+	request := high.Take("Send")
+	_, err = request.SGE(NewDomain(pd, 0, NewBudget(1)))
+	require.NoError(t, err, "the user's memory is outside the budget")
+	low.Release()
+
+	for _, c := range [][3]int{{0, 20, 0}, {0, 21, 1}, {39, 1, 1}, {40, 60, 0}, {25, 0, 0}} {
+		busy, err := region.Busy(c[0], c[1])
+		require.NoError(t, err)
+		assert.Equal(t, c[2] == 1, busy, c)
+	}
+	for _, c := range [][2]int{{-1, 1}, {0, -1}, {100, 1}, {1, 1 << 62}} {
+		_, err := region.Cut(c[0], c[1])
+		require.ErrorContains(t, err, "outside the region")
+	}
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, region.Wait(cancelled, 0, 100), context.Canceled)
+	require.ErrorIs(t, region.Close(), syscall.EBUSY)
+
+	go request.Block.Unref()
+	require.NoError(t, region.Wait(t.Context(), 0, 100))
+	require.NoError(t, region.Close())
+	assert.Zero(t, pd.locked)
+}
