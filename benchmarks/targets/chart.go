@@ -88,6 +88,7 @@ func (p *panel) plot(taken map[*probe]*series) (*plot.Plot, error) {
 	drawn.Title.Text, drawn.X.Label.Text = p.title, "Message size"
 	drawn.X.Scale, drawn.Y.Scale = plot.LogScale{}, plot.LogScale{}
 	drawn.Legend.Top, drawn.Legend.Left = p.metric == median, p.metric == median
+	drawn.Legend.Padding = vg.Millimeter
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 0xe0}, color.Gray{Y: 0xe0}
 	drawn.Add(grid)

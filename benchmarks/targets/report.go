@@ -106,7 +106,7 @@ func judge(t target, taken map[*probe]*series) result {
 	case err != nil:
 		r.Error = err.Error()
 	case t.peer == nil:
-		// A count includes the few allocations, descriptors and goroutines that do not grow with the work.
+		// A count is judged as printed, since it includes a few things that do not grow with the work.
 		r.Met = t.bound.holds(math.Round(r.Ours.Median*100) / 100)
 	case r.Peer.Median == 0:
 		r.Error = r.Peer.Name + " measured zero"

@@ -13,22 +13,19 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/panjf2000/ants/v2"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
+	"github.com/verbena-rdma/verbena/rpc/rpctest"
 )
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")
 
 func TestMain(m *testing.M) {
 	bench.Assume(callServers)
-	if err := ants.ReleaseTimeout(time.Minute); err != nil { // importing ants starts a pool
-		panic(err)
-	}
+	rpctest.StopDefaultPool()
 	goleak.VerifyTestMain(m)
 }
 

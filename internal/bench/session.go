@@ -40,7 +40,14 @@ func Run(ctx context.Context, address string, job Job, limit Limit) (r Result, p
 	if _, err := s.Pass(ctx, Limit{(limit.Count + 4) / 5, limit.Duration / 5}); err != nil {
 		return r, path, err
 	}
+	// A pass allocates a few dozen times itself, however long it is. The shortest shows how often.
+	least, err := s.Pass(ctx, Limit{Count: max(job.Conns, 1)})
+	if err != nil {
+		return r, path, err
+	}
 	r, err = s.Pass(ctx, limit)
+	r.Client.Allocs = max(r.Client.Allocs-least.Client.Allocs, 0)
+	r.Server.Allocs = max(r.Server.Allocs-least.Server.Allocs, 0)
 	return r, s.Path(), err
 }
 

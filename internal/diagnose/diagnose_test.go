@@ -59,7 +59,7 @@ func TestExplainNamesTheCauseAndTheRemedy(t *testing.T) {
 	}{
 		{working, driver.ErrNoLibrary, "has mlx5_0, but libibverbs cannot be loaded", "apt install libibverbs1"},
 		{nil, driver.ErrNoLibrary, "no RDMA device either", "apt install libibverbs1"},
-		{nil, syscall.ENOSYS, "has no RDMA device", "rdma link add"},
+		{nil, driver.ErrNoDevice, "has no RDMA device", "rdma link add"},
 		{files{"/sys/bus/pci/drivers/mlx5_core/0000:3b:00.0": ""}, driver.ErrNoDevice, "0000:3b:00.0", "modprobe -a mlx5_ib"},
 		{card, driver.ErrNoDevice, "ib_uverbs is not loaded", "modprobe ib_uverbs"},
 		{verbs, driver.ErrNoDevice, "/dev/infiniband/uverbs0 is missing", "--device /dev/infiniband"},
@@ -103,9 +103,9 @@ func TestAFileModeIsToldFromAControlGroup(t *testing.T) {
 }
 
 func TestABuildWithoutCgoIsBlamedOnlyThen(t *testing.T) {
-	err := working.host(t).Explain(fmt.Errorf("list: %w", errors.ErrUnsupported))
+	err := card.host(t).Explain(fmt.Errorf("list: %w", syscall.ENOSYS)) // which matches errors.ErrUnsupported
 	if haveCgo {
-		require.NotContains(t, err.Error(), "cgo")
+		require.ErrorContains(t, err, "ib_uverbs is not loaded")
 	} else {
 		require.ErrorContains(t, err, "CGO_ENABLED=1")
 	}
