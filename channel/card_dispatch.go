@@ -62,10 +62,12 @@ func (c *card) connOf(qp uint32) *Conn {
 }
 
 // Fail ends the card and its connections, under the queue's lock.
-func (c *card) Fail(err error) {
+func (c *card) Fail(err error) { c.failOn(refused, err) }
+
+func (c *card) failOn(sign certainty, err error) {
 	c.failed.CompareAndSwap(nil, &err)
 	for _, conn := range c.conns {
-		conn.abort(err)
+		conn.abortOn(sign, err)
 	}
 }
 
@@ -88,7 +90,7 @@ func (c *card) remove(conn *Conn) {
 	c.recent = nil
 }
 
-// handleEvents is the reactor's turn on the device's async events.
+// handleEvents is a turn, the reactor's or a teardown's, on the device's async events.
 func (c *card) handleEvents() (more bool) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
@@ -118,7 +120,7 @@ func (c *card) retire(err error) {
 	if c.ready.Load() {
 		c.queue.Lock()
 		defer c.queue.Unlock()
-		c.Fail(err)
+		c.failOn(definite, err)
 	}
 }
 

@@ -14,6 +14,8 @@ const (
 	// slotShare is how many receive slots a connection's unread messages may hold, before those
 	// that fill little of one are copied out.
 	slotShare = 64
+	// backlogBlock is the size of a block that several packs share.
+	backlogBlock = 2 << 10
 )
 
 // receive handles a frame that arrived in s. The slot is reposted afterwards, so a message has to
@@ -114,7 +116,8 @@ func (c *Conn) inadmissible(size int) error {
 
 // receivePack copies tiny messages out, all at once, since each would otherwise hold a whole slot.
 func (c *Conn) receivePack(pack []byte) error {
-	for rest := pack; ; {
+	count := 1
+	for rest := pack; ; count++ {
 		header, payload, next, ok := wire.NextRecord(rest)
 		if !ok {
 			return wire.Violation("malformed pack of messages")
@@ -129,13 +132,27 @@ func (c *Conn) receivePack(pack []byte) error {
 	if c.life.closing {
 		return nil
 	}
-	block, err := c.card.shard.plain.TryGet(len(pack))
+	size := len(pack)
+	if c.inbox.size > 0 { // the reader has been told, and is behind, so more are likely to follow
+		last := c.inbox.at(c.inbox.size - 1)
+		if cap(last.rest)-len(last.rest) >= size {
+			last.block.Ref(count)
+			last.rest = append(last.rest, pack...)
+			return nil
+		}
+		if len(last.rest) > 0 {
+			size = max(size, backlogBlock)
+		}
+	}
+	block, err := c.card.shard.plain.TryGet(size)
 	if err != nil {
 		return err
 	}
+	if count > 1 {
+		block.Ref(count - 1)
+	}
 	a := c.inbox.push()
-	a.block, a.rest = block, block.Bytes()
-	copy(a.rest, pack)
+	a.block, a.rest = block, append(block.Bytes()[:0], pack...)
 	a.advance()
 	c.wakeReaders()
 	return nil

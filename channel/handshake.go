@@ -180,6 +180,8 @@ func (h *handshake) agree(ours wire.Step, failure error) (theirs wire.Step, err 
 		return theirs, h.broken
 	case failure == nil && theirs.Failure != "":
 		return theirs, peerSays(theirs.Failure)
+	case theirs.Failure != "" && theirs.Failure != ours.Failure:
+		return theirs, fmt.Errorf("%w; %w", failure, peerSays(theirs.Failure))
 	}
 	return theirs, failure
 }

@@ -7,9 +7,10 @@ import (
 
 // An arrival is a message that waits for Recv, and any that are packed behind it.
 type arrival struct {
-	block           *mem.Block // one reference is ours
+	block           *mem.Block // with a reference for each message
 	header, payload []byte
-	rest            []byte // further records
+	rest            []byte // further records, and room for more
+	part            int    // how many came before
 	charge          uint32
 	slot            bool     // the block was a receive slot
 	large           *inbound // in place of the above, until the message is whole
@@ -19,6 +20,16 @@ type arrival struct {
 func (a *arrival) advance() {
 	a.header, a.payload, a.rest, _ = wire.NextRecord(a.rest)
 	a.charge = wire.Charge(len(a.header), len(a.payload))
+}
+
+// release drops the references of the messages that are left.
+func (a *arrival) release() {
+	for ; len(a.rest) > 0; a.advance() {
+		a.block.Unref()
+	}
+	if a.block != nil {
+		a.block.Unref()
+	}
 }
 
 // An inbox is a ring of arrivals, which credit bounds.
@@ -77,9 +88,7 @@ func (in *inbox) find(large *inbound) int {
 func (in *inbox) truncate(n int) {
 	for ; in.size > n; in.size-- {
 		a := in.at(in.size - 1)
-		if a.block != nil {
-			a.block.Unref()
-		}
+		a.release()
 		if a.slot {
 			in.slots--
 		}

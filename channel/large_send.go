@@ -26,7 +26,7 @@ type outbound struct {
 var spareOutbounds = sync.Pool{New: func() any { return new(outbound) }}
 
 func (out *outbound) release() {
-	releaseViews(out.parts)
+	mem.UnrefAll(out.parts)
 	clear(out.parts)
 	out.parts = out.parts[:0]
 }

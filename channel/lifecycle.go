@@ -47,6 +47,7 @@ const (
 	symptom  certainty = iota // a flush
 	silence                   // the path is dead
 	departed                  // the socket is closed
+	refused                   // the device failed a call, which an event may explain
 	definite
 )
 

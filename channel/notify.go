@@ -13,8 +13,8 @@ type notifier struct {
 
 // OnReadable has callback called whenever TryRecv has a message, and once more when it has an
 // error, so that a connection needs no goroutine while it is idle. Calls for one connection never
-// overlap, and one follows at once if the last left messages unread. Nothing is called after the
-// local Close has begun, but a call that has started is not waited for.
+// overlap, and one follows at once if the last left messages unread. A local Close causes that last
+// call too, and does not wait for it.
 //
 // The executor, such as an ants pool, runs the calls. If it is nil or refuses one, the call gets a
 // goroutine of its own. A nil callback ends the calls.
@@ -32,8 +32,8 @@ func (c *Conn) OnReadable(executor cq.Executor, callback func()) {
 // whoever is polling.
 func (c *Conn) notifyReadable() {
 	n := c.readable
-	active := n.callback != nil && !n.toldEnd && !c.life.closing
-	if sleeping := active && !c.life.ended; sleeping != n.sleeping {
+	active := n.callback != nil && !n.toldEnd
+	if sleeping := active && !c.life.ended && !c.life.closing; sleeping != n.sleeping {
 		n.sleeping = sleeping
 		c.addSleeper(sleeping)
 	}

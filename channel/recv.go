@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 // Recv returns the next message, which the caller releases or sends. A payload of 4 KiB or more
@@ -88,26 +89,28 @@ func (c *Conn) awaitMessage(ctx context.Context) error {
 // takeMessage hands over the first message, which is ready.
 func (c *Conn) takeMessage() buffer.Buffer {
 	a := c.inbox.at(0)
-	if len(a.rest) > 0 {
-		a.block.Ref(1)
+	var m mem.Buffer
+	if a.part == 0 && len(a.rest) == 0 {
+		m = a.block.Buffer(a.payload, a.header)
+	} else {
+		m = a.block.Part(a.part, a.payload, a.header)
 	}
-	m := a.block.Buffer(a.payload, a.header)
 	c.stats.BytesReceived += uint64(len(a.payload))
 	c.passMessage(a)
 	return buffer.Buffer(m)
 }
 
-// passMessage returns the first message's credit and moves on to the next. It reports whether
-// that was the last in its block, whose reference is then the caller's.
-func (c *Conn) passMessage(a *arrival) (last bool) {
+// passMessage returns the first message's credit and moves on to the next. That message's reference
+// is then the caller's.
+func (c *Conn) passMessage(a *arrival) {
 	c.stats.MessagesReceived++
 	c.returnCredit(a.charge)
-	if last = len(a.rest) == 0; last {
+	if len(a.rest) == 0 {
 		c.inbox.pop()
 	} else {
+		a.part++
 		a.advance()
 	}
-	return last
 }
 
 func (c *Conn) returnCredit(charge uint32) {

@@ -76,17 +76,11 @@ func (c *Conn) letGo(r *request) {
 	if r.staging != nil {
 		r.staging.Unref()
 	}
-	releaseViews(r.views)
+	mem.UnrefAll(r.views)
 	clear(r.views)
 	r.views, r.staging, r.pin = r.views[:0], nil, nil
 	r.inbound, r.exposure = nil, nil
 	c.recycle(r)
-}
-
-func releaseViews(views []mem.View) {
-	for _, view := range views {
-		view.Block.Unref()
-	}
 }
 
 func totalLen(views []mem.View) int {

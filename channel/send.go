@@ -78,7 +78,7 @@ func (c *Conn) SendBatch(ctx context.Context, messages []buffer.Buffer) (int, er
 		}
 		messages = messages[len(views):]
 		if err != nil {
-			releaseViews(views)
+			mem.UnrefAll(views)
 			continue
 		}
 		var n int
@@ -89,10 +89,12 @@ func (c *Conn) SendBatch(ctx context.Context, messages []buffer.Buffer) (int, er
 }
 
 func (c *Conn) sendEach(ctx context.Context, views []mem.View) (n int, err error) {
+	err = ctx.Err()
 	c.mu.Lock()
-	for ; n < len(views); n++ {
+	for ; n < len(views) && err == nil; n++ {
 		size := len(views[n].Data)
-		if err = c.checkMessage(ctx, 0, size); err != nil {
+		if size > c.peerLimit {
+			err = c.tooLarge(0, size)
 			break
 		}
 		err = c.accept(ctx, nil, views[n:n+1], size)
@@ -105,18 +107,14 @@ func (c *Conn) sendEach(ctx context.Context, views []mem.View) (n int, err error
 	}
 	c.pump()
 	c.unlock()
-	for _, view := range views {
-		if view.Block != nil {
-			view.Block.Unref()
-		}
-	}
+	mem.UnrefAll(views)
 	return n, err
 }
 
 func (c *Conn) sendViews(ctx context.Context, header []byte, views []mem.View) error {
 	size := totalLen(views)
 	if err := c.checkMessage(ctx, len(header), size); err != nil {
-		releaseViews(views)
+		mem.UnrefAll(views)
 		return err
 	}
 	c.pinUnlessTiny(views, size)
@@ -125,7 +123,7 @@ func (c *Conn) sendViews(ctx context.Context, header []byte, views []mem.View) e
 	c.pump()
 	c.unlock()
 	if size <= wire.MaxTiny {
-		releaseViews(views)
+		mem.UnrefAll(views)
 	}
 	return err
 }
@@ -159,7 +157,7 @@ func (c *Conn) accept(ctx context.Context, header []byte, views []mem.View, size
 		return c.acceptTiny(ctx, header, views, size)
 	}
 	if err := c.awaitTurn(ctx, 0); err != nil {
-		releaseViews(views)
+		mem.UnrefAll(views)
 		return err
 	}
 	if size > wire.MaxPayload {
@@ -173,12 +171,14 @@ func (c *Conn) accept(ctx context.Context, header []byte, views []mem.View, size
 
 func (c *Conn) acceptTiny(ctx context.Context, header []byte, views []mem.View, size int) error {
 	record := wire.RecordSize(len(header), size)
-	if err := c.awaitTurn(ctx, record); err != nil {
-		return err
-	}
 	r := c.sendq.openPack(record)
-	if r == nil {
-		r = c.enqueueFrame(wire.KindPack, 0)
+	if r == nil || !c.sendCredit.Open() || c.sendRefusal() != nil || c.life.stopping {
+		if err := c.awaitTurn(ctx, record); err != nil {
+			return err
+		}
+		if r = c.sendq.openPack(record); r == nil {
+			r = c.enqueueFrame(wire.KindPack, 0)
+		}
 	}
 	body := wire.AppendRecordStart(r.body, header, size)
 	for _, view := range views {

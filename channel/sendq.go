@@ -150,7 +150,7 @@ func (c *Conn) postWaiting() {
 		q.signalled = q.posted
 	}
 	if _, err := c.qp.PostSend(wrs); err != nil {
-		c.stop(fmt.Errorf("post to the send queue: %w", err))
+		c.stopOn(refused, fmt.Errorf("post to the send queue: %w", err))
 	}
 	q.wrs = wrs
 	c.stats.Doorbells++

@@ -29,7 +29,7 @@ func (c *Conn) stageFrame(r *request) bool {
 			staged = append(staged, view.Data...)
 		}
 		c.stats.BytesCopied += uint64(copied)
-		releaseViews(r.views)
+		mem.UnrefAll(r.views)
 		clear(r.views)
 		r.views = r.views[:0]
 	}

@@ -89,7 +89,8 @@ func (s *Stream) Read(p []byte) (int, error) {
 			a := c.inbox.at(0)
 			copied := copy(p[n:], a.payload)
 			n, a.payload = n+copied, a.payload[copied:]
-			if block := a.block; len(a.payload) == 0 && c.passMessage(a) {
+			if block := a.block; len(a.payload) == 0 {
+				c.passMessage(a)
 				block.Unref()
 			}
 		}

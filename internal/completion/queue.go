@@ -135,18 +135,11 @@ func (q *Queue) Unlock() { q.mu.Unlock() }
 // Poll polls once, unless another goroutine is doing so, as a waiter would that then leaves.
 func (q *Queue) Poll() {
 	q.spinners.Add(1)
-	q.tryPoll()
-	q.leave(q.spin > 0 || q.busyPoll)
-}
-
-// tryPoll reports whether the device is in the middle of a transfer that needs further polls.
-func (q *Queue) tryPoll() (working bool) {
-	if !q.mu.TryLock() {
-		return false
+	if q.mu.TryLock() {
+		q.poll()
+		q.mu.Unlock()
 	}
-	n, busy := q.poll()
-	q.mu.Unlock()
-	return busy && n == 0
+	q.leave(q.spin > 0 || q.busyPoll)
 }
 
 // Drain delivers every completion that was in the queue when it was called, and what a soft

@@ -41,18 +41,17 @@ func (q *Queue) leave(paid bool) {
 
 func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
 	var idleSince, yielded time.Duration
-	for polls, working := 1, true; ; polls++ {
-		// Time spent doing a soft device's copying is work, and not waiting.
-		working = q.tryPoll() || working
+	for first := true; ; first = false {
+		working := q.pollRound(c, seen)
 		if c.changes.Load() != seen {
 			return true
 		}
-		if polls%pollsPerClock != 0 {
-			continue
-		}
 		now := time.Since(epoch)
-		if working {
-			idleSince, yielded, working = now, now, false
+		if first {
+			yielded = now
+		}
+		if first || working { // doing a soft device's copying is not waiting
+			idleSince = now
 		}
 		if now-idleSince >= q.spin && !q.busyPoll {
 			return false
@@ -67,6 +66,20 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
 			yielded = time.Since(epoch)
 		}
 	}
+}
+
+// pollRound polls a few times, or until c moves past seen, unless another goroutine is polling. It
+// reports whether the device is in the middle of a transfer.
+func (q *Queue) pollRound(c *Cond, seen uint32) (working bool) {
+	if !q.mu.TryLock() {
+		return false
+	}
+	for polls := 0; polls < pollsPerClock && c.changes.Load() == seen; polls++ {
+		n, busy := q.poll()
+		working = working || busy && n == 0
+	}
+	q.mu.Unlock()
+	return working
 }
 
 // A lease leaves a queue unarmed between the visits of waiters that poll it. Arming after each

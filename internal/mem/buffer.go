@@ -19,8 +19,9 @@ type Block struct {
 	data  []byte
 	// shares is the number of references less one, so that a sole owner needs no atomic write.
 	shares     atomic.Int32
-	next, prev *Block // in a pool's free list, or a region's list of blocks in use
-	own        handle // saves the first handle an allocation
+	next, prev *Block   // in a pool's free list, or a region's list of blocks in use
+	own        handle   // saves the first handle an allocation
+	parts      []handle // likewise for Part
 }
 
 // Bytes is the range as long as it was asked for.
@@ -34,13 +35,43 @@ func (b *Block) Ref(n int) { b.shares.Add(int32(n)) }
 
 // Unref drops one reference.
 func (b *Block) Unref() {
+	if b.wasLast() {
+		b.chunk.owner.reclaim(b)
+	}
+}
+
+func (b *Block) wasLast() bool {
 	if b.shares.Load() != 0 {
 		if b.shares.Add(-1) >= 0 {
-			return
+			return false
 		}
 		b.shares.Store(0)
 	}
-	b.chunk.owner.reclaim(b)
+	return true
+}
+
+// UnrefAll drops the reference of each view that has one, and takes each pool's lock once for a run
+// of its blocks.
+func UnrefAll(views []View) {
+	var run *Block
+	for _, view := range views {
+		b := view.Block
+		if b == nil || !b.wasLast() {
+			continue
+		}
+		if b.chunk.borrowed {
+			b.chunk.owner.reclaim(b)
+			continue
+		}
+		if run != nil && run.chunk != b.chunk && run.chunk.owner != b.chunk.owner {
+			run.chunk.owner.reclaim(run)
+			run = nil
+		}
+		b.next, run = run, b
+	}
+	if run != nil {
+		run.chunk.owner.reclaim(run)
+	}
 }
 
 // Buffer turns the caller's reference into a handle to data and header, which lie in the block.
@@ -49,6 +80,19 @@ func (b *Block) Buffer(data, header []byte) Buffer {
 	if b.shares.Load() != 0 { // another reference may be a handle that uses own
 		h, _ = spareHandles.Get().(*handle)
 	}
+	return h.open(b, data, header)
+}
+
+// Part is Buffer for a block that holds many messages, and needs no atomic operation. One goroutine
+// at a time calls it, with n counting from 0 each time that the block comes from its pool.
+func (b *Block) Part(n int, data, header []byte) Buffer {
+	if n >= len(b.parts) {
+		b.parts = make([]handle, 2*n+1) // handles in use keep the old array alive
+	}
+	return b.parts[n].open(b, data, header)
+}
+
+func (h *handle) open(b *Block, data, header []byte) Buffer {
 	h.block, h.data, h.header = b, data[:len(data):len(data)], header[:len(header):len(header)]
 	h.item = track.Begin("buffer")
 	return Buffer{h, h.generation.Load()}
@@ -62,9 +106,10 @@ type handle struct {
 	data       []byte
 	header     []byte
 	item       *track.Item
+	spare      bool // from spareHandles
 }
 
-var spareHandles = sync.Pool{New: func() any { return new(handle) }}
+var spareHandles = sync.Pool{New: func() any { return &handle{spare: true} }}
 
 // A Buffer is a checked handle to part of a block. Every method but IsZero and Live panics once
 // the handle has been released or taken.
@@ -110,7 +155,7 @@ func (b Buffer) Take(use string) View {
 		h.item.End()
 		h.item = nil
 	}
-	if h != &view.Block.own {
+	if h.spare {
 		h.block = nil
 		spareHandles.Put(h)
 	}

@@ -2,4 +2,4 @@
 
 package mem
 
-func poison([]byte) {}
+func poison(*Block) {}

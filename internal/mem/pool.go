@@ -112,7 +112,7 @@ func (p *Pool) get(n int) (*Block, error) {
 	}
 	block := p.free[class]
 	p.free[class] = block.next
-	block.data = block.data[:n]
+	block.next, block.data = nil, block.data[:n]
 	block.chunk.inUse++
 	block.chunk.touched = true
 	p.stats.InUse += cap(block.data)
@@ -231,17 +231,23 @@ func (p *Pool) announce() {
 	}
 }
 
-func (p *Pool) reclaim(block *Block) {
-	poison(block.data)
-	chunk := block.chunk
+// reclaim takes back a list of blocks.
+func (p *Pool) reclaim(list *Block) {
+	poison(list)
 	p.mu.Lock()
-	chunk.inUse--
-	p.stats.InUse -= cap(block.data)
-	p.stats.Blocks--
-	if !p.closed {
-		block.next, p.free[chunk.class] = p.free[chunk.class], block
-		p.announce()
-	} else if chunk.inUse == 0 {
+	emptied := false
+	for block := list; block != nil; block = list {
+		chunk := block.chunk
+		chunk.inUse--
+		p.stats.InUse -= cap(block.data)
+		p.stats.Blocks--
+		list, emptied = block.next, emptied || chunk.inUse == 0
+		if !p.closed {
+			block.next, p.free[chunk.class] = p.free[chunk.class], block
+		}
+	}
+	p.announce()
+	if p.closed && emptied {
 		_, _ = p.evict(math.MaxInt, false) // Close has reported a device that will not let go
 	}
 	p.mu.Unlock()
