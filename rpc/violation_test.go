@@ -1,0 +1,96 @@
+//go:build linux
+
+package rpc_test
+
+import (
+	"encoding/binary"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/rpc"
+	"github.com/verbena-rdma/verbena/verbenatest"
+)
+
+const rawHello, rawRequest, rawReply = 1, 2, 3
+
+// rawHeader is written from the manual, apart from the package's own encoder.
+func rawHeader(kind byte, slot int, value uint64, method string) []byte {
+	header := []byte{'R', 1, kind, 0, byte(len(method)), 0, byte(slot), byte(slot >> 8)}
+	return append(binary.LittleEndian.AppendUint64(header, value), method...)
+}
+
+// dialRaw returns a connection that has been greeted.
+func (s *service) dialRaw() *channel.Conn {
+	conn, err := s.callers.Dial(s.ctx, s.address)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = conn.Close() })
+	hello, err := conn.Recv(s.ctx)
+	require.NoError(s.t, err)
+	hello.Release()
+	return conn
+}
+
+func TestAClientThatBreaksTheProtocolIsCutOffAlone(t *testing.T) {
+	hold := func(slot int) []byte { return rawHeader(rawRequest, slot, 0, "hold") }
+	eachTransport(t, func(t *testing.T, transport channel.Transport) {
+		s := start(t, transport, &rpc.ServerConfig{MaxCalls: 4, MaxBytes: 150})
+		client := s.client()
+		for cause, headers := range map[string][][]byte{
+			"no rpc header":           {nil},
+			"version 2":               {{'R', 2}},
+			"beyond the limit of 4":   {hold(4)},
+			"kind 2 for call 1":       {hold(1), hold(1)},
+			"kind 3 for call 0":       {rawHeader(rawReply, 0, 0, "")},
+			"beyond the limit of 150": {hold(0), hold(1)},
+		} {
+			conn := s.dialRaw()
+			for _, header := range headers {
+				body, err := conn.Alloc(s.ctx, 100)
+				require.NoError(t, err)
+				require.NoError(t, conn.SendMessage(s.ctx, header, body))
+			}
+			assert.Contains(t, await(t, s.logged), cause)
+			_, err := conn.Recv(s.ctx)
+			assert.Equal(t, io.EOF, err)
+			s.requireEcho(client)
+		}
+	})
+}
+
+func TestAServerThatBreaksTheProtocolFailsTheCall(t *testing.T) {
+	hello := rawHeader(rawHello, 4, 100, "")
+	eachTransport(t, func(t *testing.T, transport channel.Transport) {
+		config := &channel.Config{Transport: transport}
+		callers := verbenatest.Open(t, config)
+		ln, err := verbenatest.Open(t, config).Listen("127.0.0.1:0")
+		require.NoError(t, err)
+		for cause, headers := range map[string][][]byte{
+			"no rpc header":     {nil},
+			"version 9":         {{'R', 9}},
+			"0 calls":           {rawHeader(rawHello, 0, 100, "")},
+			"kind 3 for call 3": {hello, rawHeader(rawReply, 3, 0, "")},
+			"kind 1 for call 4": {hello, hello},
+		} {
+			client := rpc.NewClient(callers, ln.Addr().String())
+			done := goCall(t.Context(), client, "echo", "", 0)
+			conn, err := ln.Accept(t.Context())
+			require.NoError(t, err)
+			require.NoError(t, conn.SendMessage(t.Context(), headers[0]))
+			for _, header := range headers[1:] {
+				request, err := conn.Recv(t.Context())
+				require.NoError(t, err)
+				request.Release()
+				require.NoError(t, conn.SendMessage(t.Context(), header))
+			}
+			err = await(t, done)
+			assert.ErrorIs(t, err, channel.ErrProtocol)
+			assert.ErrorContains(t, err, cause)
+			assert.NoError(t, client.Close())
+			assert.NoError(t, conn.Close())
+		}
+	})
+}
