@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/rpc"
+)
+
+// put takes blob. If it is large, the server's device reads it from where it lies.
+func put(ctx context.Context, client *rpc.Client, key string, blob buffer.Buffer) error {
+	reply, err := client.Call(ctx, "put", rpc.Message{Header: []byte(key), Body: blob})
+	if err == nil {
+		reply.Body.Release()
+	}
+	return err
+}
+
+// get returns a blob, which the caller releases, and whether it came by a one-sided read.
+func get(ctx context.Context, client *rpc.Client, key string) (blob buffer.Buffer, oneSided bool, err error) {
+	reply, err := client.Call(ctx, "get", rpc.Message{Header: []byte(key)})
+	if err != nil || len(reply.Header) == 0 {
+		return reply.Body, false, err
+	}
+	defer reply.Body.Release()
+	defer done(ctx, client, reply.Header)
+	blob, err = read(ctx, client, reply.Header)
+	return blob, true, err
+}
+
+func read(ctx context.Context, client *rpc.Client, token []byte) (buffer.Buffer, error) {
+	conn, err := client.Conn(ctx)
+	if err != nil {
+		return buffer.Buffer{}, err
+	}
+	remote, err := conn.OpenGrant(ctx, token)
+	if err != nil {
+		return buffer.Buffer{}, err
+	}
+	blob, err := conn.Alloc(ctx, remote.Len())
+	if err != nil {
+		return buffer.Buffer{}, err
+	}
+	future, err := conn.Read(ctx, blob, remote)
+	if err == nil {
+		if _, err = future.Wait(ctx); err == nil {
+			return blob, nil
+		} else if err == ctx.Err() { //nolint:errorlint // only this very error leaves the future
+			future.Discard()
+		}
+	}
+	blob.Release()
+	return buffer.Buffer{}, err
+}
+
+// done gives a grant back, also after ctx has ended.
+func done(ctx context.Context, client *rpc.Client, token []byte) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if reply, err := client.Call(ctx, "done", rpc.Message{Header: token}); err == nil {
+		reply.Body.Release()
+	}
+}
