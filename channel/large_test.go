@@ -155,7 +155,7 @@ func TestLargeMessagesCrossLimitedCards(t *testing.T) {
 		copies  bool
 	}{
 		"no windows":            {edit: without(driver.CapWindows), copies: true},
-		"no bounds on windows":  {edit: without(driver.CapWindowBounds)},
+		"Soft-RoCE's windows":   {edit: without(driver.CapWindowBounds | driver.CapPipelinedBinds)},
 		"8 MiB of memlock":      {memlock: 8 << 20},
 		"no memlock to spare":   {memlock: -1, copies: true},
 		"one SGE and no inline": {edit: func(m *soft.Model) { m.Attr.MaxSGE, m.MaxInline = 1, 0 }},

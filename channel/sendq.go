@@ -167,6 +167,9 @@ func (c *Conn) postWaiting() {
 // completion that is due.
 func (c *Conn) holdsBack(r *request) bool {
 	q := &c.sendq
+	if r.op == driver.OpBind {
+		return q.posted != q.retired && c.card.replaysBinds()
+	}
 	return q.burst >= burstBeforePacking && r.next == nil && r.kind == wire.KindPack && q.dueCompletion()
 }
 

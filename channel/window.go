@@ -55,6 +55,9 @@ func (c *card) canExpose(view mem.View) bool {
 	return c.attr.Capabilities.Has(driver.CapWindows) && (writable(view) || c.transport != RDMA)
 }
 
+// replaysBinds reports whether a bind must be first in its queue.
+func (c *card) replaysBinds() bool { return !c.attr.Capabilities.Has(driver.CapPipelinedBinds) }
+
 // expose enqueues the bind of a window over view. It takes the region if that was pinned for it.
 func (c *Conn) expose(view mem.View, region driver.MR, pinned bool, access driver.Access) (*exposure, error) {
 	if c.windows == nil {
@@ -75,6 +78,9 @@ func (c *Conn) expose(view mem.View, region driver.MR, pinned bool, access drive
 	e.binds++
 	e.key, e.access, e.view, e.region, e.pinned = driver.NextKey(e.window.RKey()), access, view, region, pinned
 	set.bound[e] = struct{}{}
+	if q := &c.sendq; c.card.replaysBinds() && q.enqueued != q.retired {
+		c.enqueueMarker() // the bind waits for its completion
+	}
 	r := c.newRequest(driver.OpBind)
 	r.exposure = e
 	c.enqueue(r)

@@ -55,14 +55,14 @@ const (
 	CapFlushPersistence
 	// CapMulticast is UD multicast.
 	CapMulticast
-	// CapCheapPost means that a post costs no more than a copy, so that nothing is gained by
-	// holding small messages back to send them together.
-	CapCheapPost
+	// CapPipelinedBinds means that a bind may follow requests that are still in flight. Soft-RoCE
+	// lacks it: it repeats the bind when it retransmits one of those, and the repeat fails.
+	CapPipelinedBinds
 )
 
 var capabilityNames = []string{
 	"atomics", "windows", "window-bounds", "extended-qp", "atomic-write",
-	"flush-visibility", "flush-persistence", "multicast", "cheap-post",
+	"flush-visibility", "flush-persistence", "multicast", "pipelined-binds",
 }
 
 // Has reports whether c holds all of want.

@@ -55,7 +55,7 @@ func (d *device) describe() error {
 		raw.device_cap_flags&(C.VB_DEVICE_MEM_WINDOW_TYPE_2A|C.VB_DEVICE_MEM_WINDOW_TYPE_2B) != 0
 	a.Capabilities = when(raw.atomic_cap != C.VB_ATOMIC_NONE, driver.CapAtomics) |
 		when(windows, driver.CapWindows) |
-		when(windows && !d.softRoCE(), driver.CapWindowBounds) |
+		when(windows && !d.softRoCE(), driver.CapWindowBounds|driver.CapPipelinedBinds) |
 		when(raw.max_mcast_grp > 0, driver.CapMulticast)
 	a.Capabilities |= d.extendedCapabilities(uint64(ex.device_cap_flags_ex))
 	return nil

@@ -50,7 +50,7 @@ func defaultModel() Model {
 			MaxMulticastSets: 8192,
 			Capabilities: driver.CapAtomics | driver.CapWindows | driver.CapWindowBounds |
 				driver.CapExtendedQP | driver.CapAtomicWrite | driver.CapFlushVisibility |
-				driver.CapFlushPersistence | driver.CapMulticast | driver.CapCheapPost,
+				driver.CapFlushPersistence | driver.CapMulticast | driver.CapPipelinedBinds,
 		},
 		LinkLayer:  driver.LinkSoft,
 		MTU:        maxMTU,
