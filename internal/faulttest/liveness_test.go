@@ -1,0 +1,100 @@
+//go:build linux
+
+//verbena:rdma TestAKilledPeer|TestAPeerThatStopsReading
+
+package faulttest
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+)
+
+var processMedia = softMedia[:2]
+
+func TestAKilledPeerIsNoticedAtOnce(t *testing.T) {
+	media := processMedia
+	if realRDMA {
+		media = []medium{realCard}
+	}
+	each(t, media, func(t *testing.T, m medium) {
+		server, address := startEchoServer(t, m.transport)
+		a := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Hour}})
+		idle, err := a.Dial(bounded(t), address)
+		require.NoError(t, err)
+		busy, err := a.Dial(bounded(t), address)
+		require.NoError(t, err)
+		ctx := bounded(t)
+		blocked := async(func() error { return receive(ctx, idle, 0, 0) })
+
+		require.ErrorIs(t, interrupt(t, busy, func() { require.NoError(t, server.Kill()) }), syscall.ECONNRESET)
+		require.ErrorIs(t, <-blocked, syscall.ECONNRESET)
+	})
+}
+
+func TestAFrozenPeerOfTheBuiltInDeviceTimesOut(t *testing.T) {
+	eachAtOnce(t, processMedia, func(t *testing.T, m medium) {
+		server, address := startEchoServer(t, m.transport)
+		c, err := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Second}}).Dial(bounded(t), address)
+		require.NoError(t, err)
+		require.ErrorIs(t, interrupt(t, c, func() { require.NoError(t, server.Signal(syscall.SIGSTOP)) }), syscall.ETIMEDOUT)
+	})
+}
+
+// On shm and on a card the handshake's socket stays up, so only the data path fails.
+func TestASilentPathTimesOutIdleOrBusy(t *testing.T) {
+	checkLeaks(t)
+	for name, silence := range map[string]func(*soft.Faults){"cut": (*soft.Faults).CutLink, "stalled": (*soft.Faults).StallLink} {
+		for _, m := range softMedia {
+			defer inBackground(t, name+"/"+m.name, func(t *testing.T) {
+				a := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Second}})
+				b := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Hour}})
+				idle, _ := connect(t, a, b)
+				busy, busyPeer := connect(t, a, b)
+				ctx := bounded(t)
+				blocked := async(func() error { return receive(ctx, idle, 0, 0) })
+				broken := underTraffic(t, busy, busyPeer)
+
+				silence(a.faults)
+				require.ErrorIs(t, <-blocked, syscall.ETIMEDOUT)
+				require.ErrorIs(t, ending(t, busy), syscall.ETIMEDOUT)
+				a.faults.RestoreLink()
+				broken()
+				client, server := connect(t, a, b)
+				requireWorking(t, client, server)
+			})()
+		}
+	}
+}
+
+func TestAPeerThatStopsReadingIsNeverDead(t *testing.T) {
+	eachAtOnce(t, anyMedia(), func(t *testing.T, m medium) {
+		timeout := time.Second
+		if m.real {
+			timeout *= 2 // a guest's processor is emulated
+		}
+		watchful := setup{Config: channel.Config{PeerTimeout: timeout}}
+		a, b := m.open(t, watchful), m.open(t, watchful)
+		ctx := bounded(t)
+
+		// The senders are idle, out of credit, and waiting for a large message to be asked for.
+		backlogs := []series{{}, {100, []int{8000}}, once(1 << 20)}
+		var servers []*channel.Conn
+		var results []<-chan error
+		for _, backlog := range backlogs {
+			client, server := connect(t, a, b)
+			servers, results = append(servers, server), append(results, async(func() error { return backlog.send(ctx, client) }))
+		}
+		time.Sleep(2 * timeout)
+		require.Zero(t, a.Stats().ConnsFailed+b.Stats().ConnsFailed)
+		for i, backlog := range backlogs {
+			require.NoError(t, backlog.receive(ctx, servers[i]))
+			require.NoError(t, <-results[i])
+		}
+	})
+}
