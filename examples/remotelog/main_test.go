@@ -6,12 +6,11 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -60,73 +59,76 @@ func startServer(t *testing.T, o *options) (path string) {
 	return path
 }
 
-// line is the nth record of a writer. Some are long, so that a kill can land inside them.
+// flushedRecords is how many records a writer finishes before the one that it is killed in.
+const flushedRecords = 3
+
+// line is the nth record of a writer. The last is long, so that a kill can land inside it.
 func line(writer, n int) string {
-	return strings.Repeat(fmt.Sprintf("%d.%d;", writer, n), []int{1, 30000, 40, 12000}[n%4])
+	return strings.Repeat(fmt.Sprintf("%d.%d;", writer, n), []int{1, 3000, 40, 250000}[n])
 }
 
-// killWriter starts a writer with more to do than it will have time for, and returns how many
-// records it had been told were flushed.
-func killWriter(t *testing.T, o *options, writer int) (flushed int) {
-	var input bytes.Buffer
-	for n := range 24 {
-		fmt.Fprintln(&input, line(writer, n))
-	}
+// killWriter kills a writer once the first bytes of its last record are in the file, or for an odd
+// writer as soon as it has been given that record.
+func killWriter(t *testing.T, o *options, path string, writer int) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, os.Args[0], "-d", o.device, "-addr", o.address, fmt.Sprint("-emulate=", o.emulate), "append")
 	cmd.Env = append(os.Environ(), asProgram+"=1")
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
-	stdin, err := cmd.StdinPipe() // it stays open, so the writer never ends by itself
+	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	fed := make(chan struct{})
-	go func() {
-		defer close(fed)
-		_, _ = input.WriteTo(stdin) // the kill may cut it short
-	}()
 
-	tails, target := bufio.NewScanner(stdout), 1+rand.IntN(6)
-	for tails.Scan() {
-		if flushed++; flushed == target {
-			require.NoError(t, cmd.Process.Kill())
+	var tail int64
+	for n := range flushedRecords + 1 {
+		_, err := fmt.Fprintln(stdin, line(writer, n))
+		if err == nil && n < flushedRecords {
+			_, err = fmt.Fscanln(stdout, &tail)
 		}
+		require.NoError(t, err)
 	}
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	want, start := line(writer, flushedRecords)[:4], make([]byte, 4)
+	for writer%2 == 0 && string(start) != want {
+		_, err := file.ReadAt(start, tailSize+tail+lengthSize)
+		require.NoError(t, errors.Join(err, ctx.Err()))
+	}
+	require.NoError(t, cmd.Process.Kill())
 	require.ErrorContains(t, cmd.Wait(), "killed", stderr.String())
-	<-fed
-	require.GreaterOrEqual(t, flushed, target)
+
 	native := !o.emulate && (o.device == device.Soft || os.Getenv("VERBENA_TEST_RDMA_CORE") != "")
 	if native || o.emulate {
 		assert.Contains(t, stderr.String(), fmt.Sprintf("Visibility:%v", native))
 		assert.Contains(t, stderr.String(), fmt.Sprintf("AtomicWrite:%v", native))
 	}
-	return flushed
 }
 
 func TestKilledWritersLeaveOnlyWholeRecords(t *testing.T) {
 	for name, o := range map[string]*options{"default": {}, "emulated": {emulate: true, pmem: true}} {
 		t.Run(name, func(t *testing.T) {
-			o.size = 7 << 20
+			o.size = 15 << 19
 			path := startServer(t, o)
-			var flushed []int
-			for writer := range 5 {
-				flushed = append(flushed, killWriter(t, o, writer))
+			const writers = 7
+			for writer := range writers {
+				killWriter(t, o, path, writer)
 			}
 			require.NoError(t, appendLines(t.Context(), o, strings.NewReader("last\n"), io.Discard))
 
 			records, err := readLog(path)
 			require.NoError(t, err)
-			for writer, want := range flushed {
+			for writer := range writers {
 				n := 0
-				for ; len(records) > 0 && string(records[0]) == line(writer, n); n++ {
+				for ; len(records) > 0 && n <= flushedRecords && string(records[0]) == line(writer, n); n++ {
 					records = records[1:]
 				}
-				require.Contains(t, []int{want, want + 1}, n, "whole records of writer %d", writer)
+				require.GreaterOrEqual(t, n, flushedRecords, "whole records of writer %d", writer)
 			}
-			require.Len(t, records, 1)
+			require.Equal(t, 1, len(records), "records after those of the killed writers")
 			assert.Equal(t, "last", string(records[0]))
 		})
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/track"
 	"github.com/verbena-rdma/verbena/internal/verbs"
 	"github.com/verbena-rdma/verbena/qp"
@@ -141,11 +142,20 @@ func (h *Host) Buffer(data []byte) buffer.Buffer {
 // Empty is Buffer for n zero bytes.
 func (h *Host) Empty(n int) buffer.Buffer { return h.Buffer(make([]byte, n)) }
 
-// Region registers n zero bytes, and returns them with their descriptor.
+// Region registers n zero bytes, and returns them with their descriptor. They are outside the Go
+// heap, since the race detector cannot see that one device's answer orders another's accesses.
 func (h *Host) Region(n int, use buffer.Use) ([]byte, buffer.Remote) {
 	h.T.Helper()
-	region, err := buffer.Register(h.Device, make([]byte, n), use)
+	mapping := mem.NewPool(mem.PoolConfig{})
+	block, err := mapping.TryGet(n)
 	require.NoError(h.T, err)
+	region, err := buffer.Register(h.Device, block.Bytes(), use)
+	require.NoError(h.T, err)
+	h.T.Cleanup(func() {
+		require.NoError(h.T, region.Close())
+		block.Unref()
+		assert.NoError(h.T, mapping.Close())
+	})
 	return region.Bytes(), region.Remote()
 }
 
