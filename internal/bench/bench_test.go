@@ -61,6 +61,9 @@ func TestEveryWorkDeliversItsCount(t *testing.T) {
 			address, outcomes := serve(t)
 			job.Conns = 2
 			r, path, err := Run(t.Context(), address, job, Limit{Count: 151})
+			if err != nil && len(outcomes) > 0 {
+				t.Log("the server:", <-outcomes)
+			}
 			require.NoError(t, err)
 			require.NoError(t, <-outcomes)
 			require.EqualValues(t, 151, r.Messages)
