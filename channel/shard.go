@@ -149,7 +149,7 @@ func (s *shard) listCandidates(selectors []fabric.Selector, local netip.Addr) ([
 		return nil, diagnose.Explain(err)
 	}
 	if present, err = fabric.Select(present, selectors); err != nil {
-		return nil, err
+		return nil, diagnose.Explain(err)
 	}
 	var all []fabric.Candidate
 	var failures error
