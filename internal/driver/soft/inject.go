@@ -18,6 +18,7 @@ type injected struct {
 
 	held      []heldCompletion
 	heldKinds Completions // of those in held
+	draining  []*qp       // that are owed EventLastWQEReached
 }
 
 type heldCompletion struct {
@@ -121,6 +122,20 @@ func (d *Device) releaseHeld() {
 		}
 		d.heldKinds |= h.kind
 		return false
+	})
+	d.announceDrained()
+}
+
+// announceDrained raises EventLastWQEReached, which on a card never overtakes the queue pair's completions.
+func (d *Device) announceDrained() {
+	d.draining = slices.DeleteFunc(d.draining, func(q *qp) bool {
+		if slices.ContainsFunc(d.held, func(h heldCompletion) bool { return h.entry.wc.QP == q.num }) {
+			return false
+		}
+		if q.attr.State == driver.StateError && d.qps[q.num] == q {
+			q.raise(driver.EventLastWQEReached)
+		}
+		return true
 	})
 }
 

@@ -179,7 +179,8 @@ func (q *qp) enterError() {
 	q.flushSends()
 	q.flushReceives()
 	if q.rq.shared != nil && !q.dev.model.NoLastWQEReached {
-		q.raise(driver.EventLastWQEReached)
+		q.dev.draining = append(q.dev.draining, q)
+		q.dev.announceDrained()
 	}
 }
 
