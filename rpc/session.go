@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -157,8 +158,7 @@ func (s *session) call(ctx context.Context, sl *slot, method string, request Mes
 	}
 	var scratch [channel.MaxHeaderSize]byte
 	if err := send(ctx, s.conn, h.appendTo(scratch[:0]), request.Body); err != nil {
-		s.unsent(sl)
-		return Message{}, err
+		return Message{}, s.unsent(sl, err)
 	}
 
 	var r reply
@@ -189,8 +189,8 @@ func (s *session) call(ctx context.Context, sl *slot, method string, request Mes
 	return Message{Header: r.header.user, Body: r.message}, nil
 }
 
-// unsent frees the slot of a request that the server never got.
-func (s *session) unsent(sl *slot) {
+// unsent frees the slot of a request that the server never got, and returns the caller's error.
+func (s *session) unsent(sl *slot, err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !sl.due {
@@ -198,6 +198,10 @@ func (s *session) unsent(sl *slot) {
 	}
 	sl.due = false
 	s.letGo(sl)
+	if s.err != nil && errors.Is(err, net.ErrClosed) {
+		return s.err // why this side closed the connection
+	}
+	return err
 }
 
 // abandon has the call cancelled, unless its reply is here already.
