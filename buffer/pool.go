@@ -18,8 +18,8 @@ var ErrExhausted = mem.ErrExhausted
 // empty and grows on demand, up to its limit. Buffers come back in any order, and one that is held
 // for ever stalls nothing. Its methods are safe from many goroutines.
 //
-// A pool's memory has no remote rights, except on iWARP, where reads need one. To open memory to a
-// peer, register a [Region] or bind a window.
+// A pool's memory has no remote rights. To open memory to a peer, register a [Region] or bind a
+// window.
 type Pool struct {
 	blocks *mem.Pool
 	child  *verbs.Child

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/panjf2000/ants/v2"
 	"github.com/stretchr/testify/assert"
@@ -158,4 +159,26 @@ func TestASetGivesFuturesAsTheyResolveOnAnyQueue(t *testing.T) {
 		_, _, err = set.Next(h.Ctx)
 		require.ErrorContains(t, err, "empty")
 	})
+}
+
+func TestASetLetsGoOfAQueueThatHasClosed(t *testing.T) {
+	h, closed := verbstest.Faulty(t), verbstest.Faulty(t)
+	queue := closed.CQ(&cq.Config{Spin: -1})
+	first, _ := pending(closed, &qp.Config{SendCQ: queue})
+	second, resolve := pending(h, nil)
+	var set cq.Set[int]
+	set.Add(first, 1)
+	set.Add(second, 2)
+	require.NoError(t, closed.Device.Close())
+	_, _, err := set.Next(h.Ctx)
+	require.ErrorIs(t, err, net.ErrClosed)
+
+	brief, cancel := context.WithTimeout(h.Ctx, time.Millisecond)
+	defer cancel()
+	_, _, err = set.Next(brief)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.Zero(t, queue.Stats().Sleeps, "waiting on a closed queue would spin")
+	resolve(0)
+	label, _, err := set.Next(h.Ctx)
+	assert.Equal(t, []any{2, nil}, []any{label, err})
 }

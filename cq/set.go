@@ -10,8 +10,8 @@ import (
 // A Set waits for whichever of many futures resolves next, as a loop round ibv_poll_cq does. Each
 // future has a label of your choosing, such as the buffer of a receive.
 //
-// The zero Set is empty and ready. Its methods are safe from many goroutines, and allocate only
-// while it grows. It needs no closing.
+// The zero Set is empty and ready. Its methods are safe from many goroutines, and it needs no
+// closing. It is fastest with futures of one queue, which it then takes with no allocation.
 type Set[Label any] struct {
 	futures completion.Set
 

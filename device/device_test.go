@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/verbs"
@@ -65,7 +66,8 @@ func TestPortsAndGIDsAreReportedUntilClose(t *testing.T) {
 		require.NoError(t, h.Device.Close())
 		_, err = h.Device.GIDs(1)
 		require.ErrorIs(t, err, net.ErrClosed)
-		for range h.Device.Events() { //nolint:revive // it ends only if the channel is closed
+		for event := range h.Device.Events() { // this ends only if the channel is closed
+			t.Log(event)
 		}
 	})
 }
@@ -119,7 +121,7 @@ func TestABurstOfEventsBuriesNone(t *testing.T) {
 		require.Equal(t, device.Event{Type: device.EventEstablished, QP: n}, verbstest.Receive(t, h.Device.Events()))
 	}
 	assert.Equal(t, device.Event{Type: device.EventPortError, Port: 1}, verbstest.Receive(t, h.Device.Events()))
-	h.Failure(received)
+	assert.Equal(t, cq.Flushed, h.Failure(received).Status)
 }
 
 func TestEventsThatNobodyReadsStallNothingAndTheLatestStay(t *testing.T) {

@@ -9,7 +9,7 @@ type Info struct {
 	GUID     uint64
 	VendorID uint32
 	PartID   uint32
-	IWARP    bool // if so, only package cm can connect its queue pairs
+	IWARP    bool // such a device can be queried, but its queue pairs cannot be connected
 
 	Ports       int
 	CompVectors int

@@ -12,7 +12,7 @@ import (
 func (b *Batch) Recv(local ...buffer.Buffer) cq.Future {
 	b.checkOpen()
 	request := b.recvs.add(driver.OpRecv)
-	limit := 0
+	var limit int
 	if b.srq != nil {
 		request.Future, limit = b.srq.recv.work.CQ.Queue().NewFuture(), b.srq.maxSGE
 	} else {

@@ -89,8 +89,6 @@ func (p *pair) checkOptions(op driver.Op, kinds, allowed optionKind) error {
 			optionNames[surplus&-surplus], op, p.config.Type, errors.ErrUnsupported)
 	case kinds&optImm != 0 && kinds&optInvalidate != 0:
 		return errors.New("the options Imm and Invalidate exclude each other")
-	case kinds&optImm != 0 && p.device.Attr().IWARP:
-		return fmt.Errorf("iWARP has no immediates: %w", errors.ErrUnsupported)
 	case p.config.Type == UD && kinds&optTo == 0:
 		return errors.New("a datagram needs a destination: pass the option To")
 	}

@@ -69,7 +69,7 @@ func TestAQueuePairIsReusedWithCompletionsQueued(t *testing.T) {
 func TestResetMendsAFailedQueuePair(t *testing.T) {
 	verbstest.Each(t, func(t *testing.T, h *host) {
 		a, b := h.Pair(&qp.Config{NoRNRRetry: true})
-		h.Failure(h.Posted(a.SendInline(nil)))
+		assert.Equal(t, cq.RNRRetriesExceeded, h.Failure(h.Posted(a.SendInline(nil))).Status)
 		require.NoError(t, errors.Join(a.Reset(), b.Reset(), a.Err()))
 		h.Connect(a, b)
 		requireEcho(h, a, b)
@@ -86,7 +86,7 @@ func TestAQueuePairThatCannotBeDrainedIsDestroyed(t *testing.T) {
 	err := pool.Put(q)
 	require.ErrorIs(t, err, syscall.EIO)
 	require.ErrorContains(t, err, fmt.Sprintf("drain the receive completion queue (tag %d)", receives.Tag()))
-	h.Failure(pending)
+	assert.Equal(t, cq.Flushed, h.Failure(pending).Status)
 	assert.Zero(t, pool.Idle())
 	require.NoError(t, errors.Join(sends.Close(), receives.Close()))
 }

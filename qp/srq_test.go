@@ -82,7 +82,7 @@ func TestAFailedQueuePairSparesTheOthersOnItsSRQ(t *testing.T) {
 		srq, receives := filledSRQ(h, 2)
 		rude, victim := h.Connect(h.QP(nil), h.QP(&qp.Config{SRQ: srq}))
 		polite, server := h.Connect(h.QP(nil), h.QP(&qp.Config{SRQ: srq}))
-		h.Failure(h.Posted(rude.SendInline(make([]byte, 17))))
+		assert.NotEqual(t, cq.Flushed, h.Failure(h.Posted(rude.SendInline(make([]byte, 17)))).Status)
 		_, _, err := receives.Next(h.Ctx)
 		require.Error(t, err)
 		require.Error(t, victim.Err())

@@ -51,6 +51,9 @@ func (q *QP) NewWindow() (*Window, error) {
 // The window can be bound again after an invalidation: its own, or the peer's with the option
 // [Invalidate]. On a device that checks no window's bounds, as Soft-RoCE, Bind registers exactly
 // those bytes.
+//
+// Soft-RoCE repeats a bind when it resends an earlier request, which fails the queue pair. Where it
+// may lose packets, empty the send queue with [QP.WaitRoom] first.
 func (w *Window) Bind(local buffer.Buffer, use buffer.Use, options ...Option) (buffer.Remote, cq.Future, error) {
 	view := mem.Buffer(local).Share("Bind")
 	defer view.Block.Unref()

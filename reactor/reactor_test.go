@@ -66,9 +66,10 @@ func TestASourceGetsTurnsWhileItIsReadableOrAsksForMore(t *testing.T) {
 	done := make(chan struct{})
 	bell, _ := watch(t, r, func(b epoll.Bell) bool {
 		n := turns.Add(1)
-		if n == 3 {
+		switch n {
+		case 3:
 			b.Clear()
-		} else if n == 6 {
+		case 6:
 			close(done)
 		}
 		return n >= 3 && n < 6

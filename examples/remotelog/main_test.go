@@ -44,7 +44,7 @@ func startServer(t *testing.T, o *options) (path string) {
 		require.NoError(t, err)
 		require.NotEmpty(t, names)
 		o.device = names[0]
-		file, err := os.CreateTemp("/dev/shm", "remotelog") //nolint:usetesting // a device cannot pin a file on disk
+		file, err := os.CreateTemp("/dev/shm", "remotelog") // a device cannot pin a file on disk
 		require.NoError(t, err)
 		path = file.Name()
 		t.Cleanup(func() { assert.NoError(t, os.Remove(path)) })

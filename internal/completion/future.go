@@ -38,7 +38,7 @@ type promise struct {
 	executor   Executor
 	callback   func(Result)
 	set        *Set
-	token      int
+	member     member
 }
 
 var sparePromises = sync.Pool{New: func() any { return new(promise) }}
@@ -112,11 +112,12 @@ func (p *promise) unlock() {
 	if p.callback != nil {
 		p.queue.dispatcher.add(call{p.executor, p.callback, p.result})
 	} else if p.set != nil {
-		p.set.deliver(member{p.token, p.result})
+		p.member.result = p.result
+		p.set.deliver(p.member)
 	}
 	p.generation++
 	p.queue, p.result, p.done, p.executor, p.callback, p.set = nil, Result{}, nil, nil, nil, nil
-	p.resolved, p.consumed = false, false
+	p.member, p.resolved, p.consumed = member{}, false, false
 	p.mu.Unlock()
 	sparePromises.Put(p)
 }

@@ -121,9 +121,6 @@ func (d *Device) LocalAccess() driver.Access {
 	if d.Has(driver.CapWindows) {
 		access |= driver.AccessWindowBind
 	}
-	if d.attr.IWARP {
-		access |= driver.AccessRemoteWrite // there, the answer to a read is a remote write
-	}
 	return access
 }
 
