@@ -1,0 +1,6 @@
+# make memcheck  run the pingpong under valgrind, on real RDMA
+
+.PHONY: memcheck
+
+memcheck:
+	@scripts/memcheck
