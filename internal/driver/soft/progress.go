@@ -4,6 +4,7 @@ package soft
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -211,6 +212,8 @@ func (d *Device) pump() (more bool) {
 	if d.cooled {
 		d.dropCold()
 	}
+	// What arrived on one link can give output to another whose turn has passed, such as its twin.
+	more = more || len(d.hot) > 1 && slices.ContainsFunc(d.hot, func(l *link) bool { return l.hasOutput() && !l.full })
 	d.swamped = more && len(d.hot) >= epoll.MaxReady
 	return more
 }
