@@ -118,7 +118,7 @@ func (c *card) build() error {
 	if c.transport != RDMA { // the soft device pins nothing
 		c.budget, c.limit = mem.NewBudget(math.MaxInt), ep.settings.MaxPinned
 	}
-	c.domain = mem.NewDomain(pd, access, c.budget)
+	c.domain = mem.NewPrivateDomain(pd, access, c.budget)
 	c.pinned = mem.NewPool(mem.PoolConfig{Limit: max(c.limit, minPinned), Access: driver.AccessLocalWrite, Domain: c.domain})
 	c.reserve = mem.NewPool(mem.PoolConfig{Limit: reserveBlocks * slotSize, Access: driver.AccessLocalWrite, Domain: c.domain})
 	c.undo = append(c.undo, c.domain.Close, c.pinned.Close, c.reserve.Close)

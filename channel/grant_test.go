@@ -17,6 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 // The granted range lies inside a buffer, so that the bytes beside it are registered too.
@@ -215,6 +216,24 @@ func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 		}
 		send(t, bystander, 1, 1)
 		expect(t, bystanderPeer, 1, 1)
+	})
+}
+
+func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		memory := mapMemory(t, 4096)
+		client, server := pair(t, config)
+		region, err := mem.NewRegion(memory, driver.AccessLocalWrite|driver.AccessRemoteWrite)
+		require.NoError(t, err)
+		registration, err := region.Chunk().Register(server.card.domain)
+		require.NoError(t, err)
+		local := alloc(t, client, 1, 100)
+		defer local.Release()
+		f, err := client.Write(t.Context(), local, forge(client, heldGrant{addr: mem.Addr(memory), size: 100, key: registration.MR.RKey()}))
+		require.NoError(t, err)
+		_, err = f.Wait(testContext(t))
+		require.ErrorContains(t, err, "remote access error")
+		require.Equal(t, make([]byte, 4096), memory)
 	})
 }
 

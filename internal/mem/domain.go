@@ -16,6 +16,7 @@ var errRetired = fmt.Errorf("register memory: its pool, region or device is clos
 type Domain struct {
 	pd         driver.PD
 	access     driver.Access
+	private    bool
 	budget     *Budget
 	registered atomic.Int64
 
@@ -28,6 +29,12 @@ type Domain struct {
 // rights in access besides its own. Budget may be nil.
 func NewDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
 	return &Domain{pd: pd, access: access, budget: budget}
+}
+
+// NewPrivateDomain is NewDomain for regions that no peer may reach by their own keys, whatever
+// rights their memory has in other domains.
+func NewPrivateDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
+	return &Domain{pd: pd, access: access, budget: budget, private: true}
 }
 
 // PD is the protection domain.
@@ -47,6 +54,9 @@ func (d *Domain) register(c *Chunk) (driver.MR, error) {
 		return nil, err
 	}
 	access := c.access
+	if d.private {
+		access &= driver.AccessLocalWrite
+	}
 	if access&driver.AccessLocalWrite != 0 {
 		access |= d.access
 	}
