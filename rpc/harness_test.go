@@ -1,6 +1,6 @@
 //go:build linux
 
-//verbena:rdma
+//verbena:rdma /rdma
 
 package rpc_test
 

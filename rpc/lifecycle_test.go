@@ -215,7 +215,7 @@ func TestAnIdleConnectionHasNoGoroutineOnTheServer(t *testing.T) {
 
 func TestServersLeaveNoGoroutine(t *testing.T) {
 	verbenatest.CheckLeaks(t)
-	config := &channel.Config{Transport: channel.SHM}
+	config := &channel.Config{Transport: channel.TCP}
 	home, callers := verbenatest.Open(t, config), verbenatest.Open(t, config)
 	for i := range 100 {
 		s := startOn(t, home, callers, "127.0.0.1:0", nil)

@@ -61,7 +61,8 @@ func putAndGet(t *testing.T, client *rpc.Client, size int) (oneSided bool) {
 
 func TestBlobsOfEverySizeComeBack(t *testing.T) {
 	sizes := []int{0, 5, 70_000, largeBlob - 1, largeBlob, 2<<20 + 3}
-	if os.Getenv("VERBENA_TEST_LONG") == "1" {
+	// Tests on real RDMA may run on an emulated processor.
+	if os.Getenv("VERBENA_TEST_LONG") == "1" || os.Getenv("VERBENA_TEST_RDMA") != "1" {
 		sizes = append(sizes, 256<<20)
 	}
 	for _, transport := range verbenatest.Transports() {
