@@ -105,6 +105,7 @@ func TestAFatalEventFailsTheFuturesAndNamesItself(t *testing.T) {
 			received := h.Posted(a.Recv(local))
 			local.Release()
 			inject(h.Faults)
+			received.Ready() // only a poll meets a failing poll, and Wait may sleep without one
 			assert.ErrorContains(t, h.Failure(received), want)
 			refused(t, want)(a.Recv())
 			require.NoError(t, a.Close())
