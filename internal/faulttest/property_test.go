@@ -23,31 +23,44 @@ import (
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
-// anySetup favours the smallest windows and queues.
-var anySetup = rapid.Custom(func(t *rapid.T) setup {
-	pick := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, label) }
+// drawSetup favours the smallest windows and queues.
+func drawSetup(t *rapid.T, side string) setup {
+	pick := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, side+" "+label) }
 	config := channel.Config{
 		Window: pick("window", 1024, 0, 100_000), MaxPinned: pick("pinned", 1<<20, 0),
 		Spin: time.Duration(pick("spin", int(channel.NoSpin), 0)), PeerTimeout: time.Hour, Linger: hang / 2,
 	}
 	depth, slots, entries := pick("depth", 2, 4, 128), pick("slots", 2, 64), pick("entries", 4, 16, 8192)
 	inline, sges := pick("inline", 0, 512), pick("SGEs", 1, 8)
-	lacks := driver.Capability(pick("lacks", 0, int(driver.CapWindowBounds), int(driver.CapWindowBounds|driver.CapWindows)))
+	lacks := driver.Capability(pick("lacks", 0, int(driver.CapWindowBounds|driver.CapPipelinedBinds), int(driver.CapWindowBounds|driver.CapWindows)))
 	return setup{Config: config, start: math.MaxUint32 - 8, model: func(model *soft.Model) {
 		attr := &model.Attr
 		attr.MaxQPDepth, attr.MaxSRQDepth, attr.MaxCQEntries, attr.MaxSGE, model.MaxInline = depth, slots, entries, sges, inline
 		attr.Capabilities &^= lacks
 	}}
-})
+}
 
-func TestAnyInterleavingKeepsTheProtocol(t *testing.T) {
-	checkLeaks(t)
-	rapid.Check(t, func(t *rapid.T) {
-		m := rapid.SampledFrom(anyMedia()).Draw(t, "medium")
-		a, b := m.open(t, anySetup.Draw(t, "client")), m.open(t, anySetup.Draw(t, "server"))
+// A witness also logs a failure at once. Rapid shows only those that happen again, and one that
+// depends on timing may not.
+type witness struct {
+	*rapid.T
+	test *testing.T
+}
+
+func (w witness) Errorf(format string, args ...any) {
+	w.test.Logf(format, args...)
+	w.T.Errorf(format, args...)
+}
+
+func TestAnyInterleavingKeepsTheProtocol(test *testing.T) {
+	checkLeaks(test)
+	rapid.Check(test, func(draws *rapid.T) {
+		t := witness{draws, test}
+		m := rapid.SampledFrom(anyMedia()).Draw(draws, "medium")
+		a, b := m.open(t, drawSetup(draws, "client")), m.open(t, drawSetup(draws, "server"))
 		for range 2 { // the second finds what the first left in the shared queues
 			client, server := connect(t, a, b)
-			requireNoFailure(t, playBoth(t, [2]script{anyScript.Draw(t, "client"), anyScript.Draw(t, "server")}, client, server))
+			requireNoFailure(t, playBoth(t, [2]script{anyScript.Draw(draws, "client"), anyScript.Draw(draws, "server")}, client, server))
 		}
 		for _, n := range []*node{a, b} {
 			require.Zero(t, n.faults.Counts().PostsRejected, "a queue overflowed")

@@ -205,7 +205,7 @@ func (o *outcome) String() string {
 func requireNoFailure(t tester, outcomes [2]*outcome) {
 	t.Helper()
 	for i, o := range outcomes {
-		require.NoError(t, o.closeErr)
+		require.NoError(t, o.closeErr, "%v", outcomes)
 		for _, err := range append(o.sendErrs[:], o.recvErr) {
 			allowed := err == nil || errors.Is(err, io.EOF) ||
 				o.cutIn && errors.Is(err, net.ErrClosed) || outcomes[1-i].cutIn && errors.Is(err, syscall.EPIPE)
