@@ -191,6 +191,7 @@ func (w *worker) checkGrowth() (usage, error) {
 		}
 		if err = u.growth(*cmp.Or(w.rested, &u)); err == nil {
 			w.rested = cmp.Or(w.rested, &u)
+			w.rested.Resident = min(w.rested.Resident, u.Resident) // the first may include idle pool memory
 			return u, nil
 		}
 		if time.Now().After(deadline) {
