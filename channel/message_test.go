@@ -373,6 +373,30 @@ func TestCancelledCallsLoseNothing(t *testing.T) {
 	})
 }
 
+func TestMessageOrdersMemoryForTheRaceDetector(t *testing.T) {
+	for _, transport := range testTransports() {
+		client, server := pair(t, Config{Transport: transport})
+		ctx, shared := testContext(t), 0
+		count := func(c *Conn) error {
+			for range 100 {
+				m, err := c.Recv(ctx)
+				if err != nil {
+					return err
+				}
+				shared++
+				if err := c.Send(ctx, m); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		send(t, client, 0, 1)
+		other := async(func() error { return count(server) })
+		require.NoError(t, errors.Join(count(client), <-other))
+		require.Equal(t, 200, shared)
+	}
+}
+
 func TestBadAllocNamesTheLimit(t *testing.T) {
 	client, _ := pair(t, Config{})
 	_, err := client.Alloc(t.Context(), -1)

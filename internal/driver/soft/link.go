@@ -277,6 +277,7 @@ func (q *qp) placed(h *header, n int) {
 }
 
 func (l *link) deliver(h *header, payload []byte) {
+	afterReceiving()
 	l.used, l.dev.moved = true, true
 	if l.deliverExpress(h, payload) {
 		return

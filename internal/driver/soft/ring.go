@@ -184,6 +184,7 @@ func (w *ringWire) flush() {
 }
 
 func (w *ringWire) publish() {
+	beforeSending()
 	w.opening.Store(w.openingStamp)
 	w.opening = nil
 	// The reader stores this and then loads the stamp, so one of us sees the other.

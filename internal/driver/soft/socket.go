@@ -126,6 +126,7 @@ func (w *socketWire) write(parts [][]byte, size int) int {
 	if w.writeError != nil {
 		return size
 	}
+	beforeSending()
 	n, errno := w.transfer(unix.SYS_SENDMSG, parts)
 	switch errno {
 	case 0:

@@ -1,0 +1,7 @@
+//go:build linux && !race
+
+package soft
+
+func beforeSending() {}
+
+func afterReceiving() {}
