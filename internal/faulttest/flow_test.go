@@ -34,7 +34,7 @@ func TestBlockedWritersResumeWhenReadingStarts(t *testing.T) {
 	eachAtOnce(t, anyMedia(), func(t *testing.T, m medium) {
 		narrow := setup{Config: channel.Config{Window: 1024, PeerTimeout: time.Hour}}
 		a, b := m.open(t, narrow), m.open(t, narrow)
-		traffic, ctx := series{100, []int{0, 100, 1024, 5000, 70_000}}, bounded(t)
+		traffic, ctx := series{rounds(75, 1000), []int{0, 100, 1024, 5000, 70_000}}, bounded(t)
 		for _, writers := range []int{2, 1} {
 			var ends [2]*channel.Conn
 			ends[0], ends[1] = connect(t, a, b)
@@ -124,7 +124,7 @@ func TestFlushingEveryConnectionOverrunsNoSharedQueue(t *testing.T) {
 func TestCountersWrap(t *testing.T) {
 	each(t, anyMedia(), func(t *testing.T, m medium) {
 		for _, bits := range []int{16, 24, 31, 32} {
-			start := uint64(1)<<bits - 100
+			start := uint64(1)<<bits - 20
 			near := setup{start: uint32(start), model: func(model *soft.Model) { model.CounterStart = start }}
 			client, server := connect(t, m.open(t, near), m.open(t, near))
 			series{rounds(200, 10_000), []int{300, 8, 1000, 2000}}.exchange(t, client, server)

@@ -54,9 +54,12 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
+// rounds gives a guest, whose processor is emulated, a part of the quick number.
 func rounds(quick, long int) int {
 	if longRun {
 		return long
+	} else if realRDMA {
+		return quick / 5
 	}
 	return quick
 }

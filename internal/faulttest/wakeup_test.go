@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/channel"
@@ -31,21 +30,22 @@ func TestAMessageThatRacesWithArmingIsDelivered(t *testing.T) {
 		ctx := bounded(t)
 		for _, when := range []moment{{soft.CallArm, soft.Before}, {soft.CallArm, soft.After}, {soft.CallPoll, soft.After}} {
 			for range 10 {
-				var triggered, arming, injected atomic.Bool
-				first := make(chan struct{})
+				b.faults.HoldCompletions(soft.RecvCompletions)
+				require.NoError(t, send(ctx, client, 1, 20))
+				require.NoError(t, client.Flush(ctx))
+				received := async(func() error { return receive(ctx, server, 1, 20) })
+
+				var arming atomic.Bool
 				b.faults.Hook(func(call soft.Call, phase soft.Phase) {
-					if call == soft.CallArm && triggered.Load() {
+					if call == soft.CallArm {
 						arming.Store(true)
 					}
-					if arming.Load() && when == (moment{call, phase}) && !injected.Swap(true) {
-						<-first
-						assert.NoError(t, send(ctx, client, 1, 20))
+					if arming.Load() && when == (moment{call, phase}) {
+						b.faults.Hook(nil)
+						b.faults.ReleaseCompletions()
 					}
 				})
-				received := async(func() error { return once(10, 20).receive(ctx, server) })
-				triggered.Store(true) // the first message's event makes the queue be armed again
-				assert.NoError(t, send(ctx, client, 0, 10))
-				close(first)
+				require.NoError(t, server.Flush(ctx)) // its event makes the queue be armed again
 				require.NoError(t, <-received, "at %v", when)
 			}
 		}
