@@ -39,6 +39,8 @@ func newPeer(s *Server, conn *channel.Conn) *peer {
 // read receives until the connection falls idle or ends. It never waits for a worker.
 func (p *peer) read() {
 	pprof.SetGoroutineLabels(serverLabels)
+	// A callback keeps the queue armed, which costs the client a system call for each wake-up.
+	p.conn.OnReadable(nil, nil)
 	var batch [batchSize]buffer.Buffer
 	for busy := true; busy; {
 		var err error
@@ -47,6 +49,7 @@ func (p *peer) read() {
 			return
 		}
 	}
+	p.conn.OnReadable(nil, p.read)
 }
 
 func (p *peer) readAWhile(batch []buffer.Buffer) (busy bool, err error) {
