@@ -232,6 +232,25 @@ func TestBatchesKeepOrderWithFewDoorbells(t *testing.T) {
 	})
 }
 
+func TestCorkedMessagesLeaveTogetherEvenOnAPanic(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		client, server := pair(t, config)
+		before := client.Stats().Doorbells
+		require.Panics(t, func() {
+			client.Cork(func() {
+				for i := range 20 {
+					send(t, client, i, 50)
+				}
+				panic("the caller's")
+			})
+		})
+		require.Less(t, client.Stats().Doorbells-before, uint64(4))
+		for i := range 20 {
+			expect(t, server, i, 50)
+		}
+	})
+}
+
 func TestBatchStopsAtARefusedMessageAndTakesTheRest(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		config.MaxMessageSize = 1000

@@ -120,12 +120,32 @@ func (c *Conn) sendViews(ctx context.Context, header []byte, views []mem.View) e
 	c.pinUnlessTiny(views, size)
 	c.mu.Lock()
 	err := c.accept(ctx, header, views, size)
-	c.pump()
+	c.pumpUnlessCorked(size)
 	c.unlock()
 	if size <= wire.MaxTiny {
 		mem.UnrefAll(views)
 	}
 	return err
+}
+
+// Cork calls send. Until that returns, messages of up to 256 bytes from Send and SendMessage, by
+// any goroutine, may be held back to travel together. They leave when it returns, or earlier with
+// any other work of the connection. So send must not wait for the peer to answer them.
+func (c *Conn) Cork(send func()) {
+	c.sendq.corks.Add(1)
+	defer func() {
+		c.mu.Lock()
+		c.sendq.corks.Add(-1)
+		c.pump()
+		c.unlock()
+	}()
+	send()
+}
+
+func (c *Conn) pumpUnlessCorked(size int) {
+	if size > wire.MaxTiny || c.sendq.corks.Load() == 0 {
+		c.pump()
+	}
 }
 
 func (c *Conn) pinUnlessTiny(views []mem.View, size int) {

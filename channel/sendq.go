@@ -2,6 +2,7 @@ package channel
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -34,6 +35,7 @@ type sendQueue struct {
 
 	nextFrame    uint32
 	burst        int
+	corks        atomic.Int32 // calls of Cork in progress
 	creditQueued bool
 	wantsWindow  bool
 	starved      bool // on the card's list

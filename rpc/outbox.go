@@ -74,12 +74,14 @@ func (p *peer) flush() {
 		}
 		s.unlockAndWake()
 
-		headers := batch.headers
-		for i := range batch.messages {
-			m := &batch.messages[i]
-			p.send(headers[:m.headerSize], m)
-			headers = headers[m.headerSize:]
-		}
+		p.conn.Cork(func() {
+			headers := batch.headers
+			for i := range batch.messages {
+				m := &batch.messages[i]
+				p.send(headers[:m.headerSize], m)
+				headers = headers[m.headerSize:]
+			}
+		})
 		clear(batch.messages)
 
 		s.mu.Lock()

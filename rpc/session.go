@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,6 +16,9 @@ import (
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/channel"
 )
+
+// manyReplies is how many must arrive at once for the requests that follow to be batched.
+const manyReplies = 4
 
 // A session is a client's side of one connection. The client keeps within the server's limits, so
 // the server can always receive, and a cancel never waits behind requests.
@@ -234,8 +238,14 @@ func (s *session) run(open context.Context) {
 		var n int
 		if n, err = s.conn.RecvBatch(context.Background(), batch[:]); err != nil {
 			err = connectionLost(err)
-		} else {
+		} else if n < manyReplies {
 			err = s.dispatch(batch[:n])
+		} else {
+			// Callers that get a reply tend to call again. Let them run, and send their requests together.
+			s.conn.Cork(func() {
+				err = s.dispatch(batch[:n])
+				runtime.Gosched()
+			})
 		}
 	}
 	if open.Err() != nil {
