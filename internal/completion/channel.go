@@ -62,7 +62,8 @@ func (ch *Channel) serve() (more bool) {
 	if ch.closed || ch.broken {
 		return false
 	}
-	n, err := ch.events.Events(ch.tags[:])
+	// A queue is armed again only after its event, so asking for more would cost a read in vain.
+	n, err := ch.events.Events(ch.tags[:min(max(len(ch.queues), 1), len(ch.tags))])
 	turns := ch.turns[:0]
 	for _, tag := range ch.tags[:n] {
 		if q := ch.queues[tag]; q != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // maxMisses bounds the back-off: after that many spins in vain, one wait in 2^maxMisses spins.
@@ -98,6 +99,9 @@ func (c *Cond) park(ctx context.Context, q *Queue, mu *sync.Mutex) error {
 	c.sleepers = s
 	mu.Unlock()
 
+	if q.crowded.Load() {
+		defer q.notePark(time.Now())
+	}
 	q.parks.Add(1)
 	q.sleepers.Add(1)
 	q.Attend()
@@ -129,6 +133,12 @@ func (c *Cond) park(ctx context.Context, q *Queue, mu *sync.Mutex) error {
 		return nil
 	}
 	return ctx.Err()
+}
+
+func (q *Queue) notePark(began time.Time) {
+	if time.Since(began) < uncrowdedPark {
+		q.crowded.Store(false)
+	}
 }
 
 func (c *Cond) unlink(s *sleeper) {

@@ -69,6 +69,7 @@ type Queue struct {
 	armed      atomic.Bool // written under mu
 	unfinished atomic.Bool // the last poll left work, which arming does not announce
 	owed       atomic.Bool
+	crowded    atomic.Bool // by goroutines that never block
 	spinners   atomic.Int32
 	sleepers   atomic.Int32
 	parks      atomic.Uint64

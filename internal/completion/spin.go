@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/epoll"
 )
 
 const (
@@ -12,6 +14,14 @@ const (
 	// yieldEvery is how long a spinner keeps runnable goroutines waiting. Yielding more often
 	// costs more than a round trip on shared memory.
 	yieldEvery = 2 * time.Microsecond
+	// A yield that takes longer than emptyYield ran another goroutine. Up to maxExcused spins' worth
+	// of that time is not counted; more would keep this P from the network for too long.
+	emptyYield = 1500 * time.Nanosecond
+	maxExcused = 3
+	// A yield that takes longer than crowdedYield waited for a goroutine to be preempted. Parking is
+	// quicker than that, so spinners stop yielding until a park has been as short as uncrowdedPark.
+	crowdedYield  = 5 * time.Millisecond
+	uncrowdedPark = time.Millisecond
 
 	// leaseTick is how often a leased queue is checked for having been abandoned.
 	leaseTick = time.Millisecond
@@ -40,7 +50,7 @@ func (q *Queue) leave(paid bool) {
 }
 
 func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
-	var idleSince, yielded time.Duration
+	var idleSince, yielded, excused time.Duration
 	for first := true; ; first = false {
 		working := q.pollRound(c, seen)
 		if c.changes.Load() != seen {
@@ -51,9 +61,9 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
 			yielded = now
 		}
 		if first || working { // doing a soft device's copying is not waiting
-			idleSince = now
+			idleSince, excused = now, 0
 		}
-		if now-idleSince >= q.spin && !q.busyPoll {
+		if now-idleSince-excused >= q.spin && !q.busyPoll {
 			return false
 		}
 		select {
@@ -61,9 +71,21 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
 			return false
 		default:
 		}
-		if now-yielded >= yieldEvery {
-			runtime.Gosched()
-			yielded = time.Since(epoch)
+		if now-yielded < yieldEvery {
+			continue
+		}
+		if q.crowded.Load() && !q.busyPoll {
+			return false
+		}
+		if now-idleSince-excused > DefaultSpin {
+			epoll.YieldThread() // the peer, or the kernel's work for it, may be waiting for this core
+		}
+		runtime.Gosched()
+		yielded = time.Since(epoch)
+		if away := yielded - now; away > crowdedYield {
+			q.crowded.Store(true)
+		} else if away > emptyYield { // nor is running other goroutines, within reason
+			excused = min(excused+away, maxExcused*q.spin)
 		}
 	}
 }

@@ -86,6 +86,9 @@ func (b Bell) Clear() {
 // Close closes the descriptor.
 func (b Bell) Close() error { return os.NewSyscallError("close", unix.Close(int(b))) }
 
+// YieldThread lets the kernel run another thread on this core, if one is waiting for it.
+func YieldThread() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
 func duplicate(fd int) (int, error) {
 	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	return dup, os.NewSyscallError("fcntl", err)

@@ -33,4 +33,7 @@ func (*Set) Poll([]Ready) (int, error) { return 0, errUnsupported }
 // Close fails.
 func (*Set) Close() error { return errUnsupported }
 
+// YieldThread does nothing.
+func YieldThread() {}
+
 func duplicate(int) (int, error) { return -1, errUnsupported }

@@ -198,6 +198,7 @@ func (w *ringWire) receive() (more bool) {
 	d := l.dev
 	for start := in.position; ; {
 		record := in.record(in.position)
+		word(record[lineSize:]).Load() // most records have a second line, and so both misses overlap
 		stamp := word(record).Load()
 		if !stamped(stamp, in.position) {
 			break
