@@ -48,7 +48,8 @@ func (c *Conn) checkTrailer(t *wire.Trailer) error {
 	if moved {
 		c.canSend.Broadcast()
 	}
-	if t.Flags&wire.FlagStarved != 0 && c.inbox.size == 0 {
+	// Shared memory has no latency to cover, and more buffers in flight fall out of the cache.
+	if t.Flags&wire.FlagStarved != 0 && c.inbox.size == 0 && (c.card.transport != SHM || t.Kind == wire.KindAnnounce) {
 		c.growWindow()
 	}
 	return err

@@ -66,23 +66,23 @@ type Queue struct {
 	busyPoll    bool
 	maxSpinners int32
 
-	armed      atomic.Bool // written under mu
-	unfinished atomic.Bool // the last poll left work, which arming does not announce
-	owed       atomic.Bool
-	crowded    atomic.Bool // by goroutines that never block
-	spinners   atomic.Int32
-	sleepers   atomic.Int32
-	parks      atomic.Uint64
-	lease      lease
+	armed    atomic.Bool // written under mu
+	owed     atomic.Bool
+	crowded  atomic.Bool // by goroutines that never block
+	spinners atomic.Int32
+	sleepers atomic.Int32
+	parks    atomic.Uint64
+	lease    lease
 
 	dispatcher dispatcher
 
-	mu      sync.Mutex // serialises polling, arming, acknowledging and closing
-	wc      [PollBatch]driver.WC
-	unacked int
-	stats   Stats
-	stopped bool // failed or closed
-	closed  bool
+	mu         sync.Mutex // serialises polling, arming, acknowledging and closing
+	wc         [PollBatch]driver.WC
+	unacked    int
+	unfinished bool // the last poll left work, which arming does not announce
+	stats      Stats
+	stopped    bool // failed or closed
+	closed     bool
 }
 
 // NewQueue creates an armed completion queue whose completions go to sink.
@@ -167,9 +167,7 @@ func (q *Queue) poll() (n int, busy bool) {
 		q.stats.Polls++
 		q.stats.Completions += uint64(n)
 	}
-	if unfinished := busy || n == PollBatch; unfinished != q.unfinished.Load() {
-		q.unfinished.Store(unfinished)
-	}
+	q.unfinished = busy || n == PollBatch
 	q.sink.Complete(q.wc[:n])
 	if err != nil {
 		q.fail(fmt.Errorf("poll completion queue: %w", err))
@@ -257,11 +255,8 @@ func (q *Queue) Attend() {
 
 // handBack leaves the queue to the reactor.
 func (q *Queue) handBack() {
-	if q.armed.Load() && !q.unfinished.Load() {
-		return
-	}
 	q.mu.Lock()
-	more := q.settle(true)
+	more := (q.unfinished || !q.armed.Load()) && q.settle(true)
 	q.mu.Unlock()
 	if more {
 		q.markOwed()

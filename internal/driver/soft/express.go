@@ -80,7 +80,7 @@ func (l *link) deliverExpress(h *header, payload []byte) bool {
 		return false
 	}
 
-	copy(memory, payload)
+	copyBulk(memory, payload)
 	rq.head = r.next
 	rq.posted--
 	e := c.at(c.tail)

@@ -1,0 +1,5 @@
+//go:build linux && !amd64
+
+package soft
+
+func copyBulk(dst, src []byte) int { return copy(dst, src) }
