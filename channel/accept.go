@@ -41,6 +41,7 @@ func (h *handshake) accept() (accepted, error) {
 	if err != nil {
 		return accepted{}, err
 	}
+	defer h.turn.leave()
 	c, err := h.answerHello()
 	return accepted{conn: c}, err
 }
@@ -54,11 +55,8 @@ func (h *handshake) awaitHello() error {
 	if err != nil {
 		return err
 	}
-	next, err := h.ep.accepts.enter(h.ctx, h.evict, func() error { return h.write(wire.Step{Queued: true}) })
-	if err == nil {
-		h.ticket.leave()
-		h.ticket = next
-	}
+	h.ticket.grace = stallGrace
+	h.turn, err = h.ep.accepts.enter(h.ctx, nil, func() error { return h.write(wire.Step{Queued: true}) })
 	return err
 }
 

@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	cqEntries = 8192
-	// reserveBlocks is how many frames can be staged at once when the pinned pool has no room.
-	reserveBlocks = 2
+	// cqEntries, like maxSlots, is one short of a power of two, which mlx5 would double.
+	cqEntries = 8191
+	// maxReserve is how many frames can be staged at once when the pinned pool has no room.
+	maxReserve = 8
 )
 
 // A card is an open device with what its connections share: one protection domain, completion
@@ -120,6 +121,7 @@ func (c *card) build() error {
 	}
 	c.domain = mem.NewPrivateDomain(pd, access, c.budget)
 	c.pinned = mem.NewPool(mem.PoolConfig{Limit: max(c.limit, minPinned), Access: driver.AccessLocalWrite, Domain: c.domain})
+	reserveBlocks := min(max(c.limit/slotSize/16/ep.settings.Reactors, 2), maxReserve)
 	c.reserve = mem.NewPool(mem.PoolConfig{Limit: reserveBlocks * slotSize, Access: driver.AccessLocalWrite, Domain: c.domain})
 	c.undo = append(c.undo, c.domain.Close, c.pinned.Close, c.reserve.Close)
 	if err := c.fillReserve(reserveBlocks); err != nil {
@@ -207,13 +209,4 @@ func (c *card) pin(block *mem.Block) {
 	if c.transport != RDMA || block.Chunk().Borrowed() || len(block.Bytes()) <= c.limit/2 {
 		_, _ = block.Chunk().Register(c.domain)
 	}
-}
-
-// stage returns registered memory for a frame, or nil if there is none until another completes.
-func (c *card) stage(n int) *mem.Block {
-	block, err := c.pinned.TryGet(n)
-	if err != nil {
-		block, _ = c.reserve.TryGet(slotSize)
-	}
-	return block
 }

@@ -143,7 +143,8 @@ func (c *card) handleEvent(event driver.Event) {
 	default:
 		return
 	}
-	c.shard.ep.settings.Logger.Info("verbena: device event", "device", c.name, "port", event.Port, "event", event.Type)
+	// The reactor runs no user code, and a log handler is that.
+	go c.shard.ep.settings.Logger.Info("verbena: device event", "device", c.name, "port", event.Port, "event", event.Type)
 }
 
 func (c *card) withConn(qp uint32, visit func(*Conn)) {

@@ -23,7 +23,7 @@ const (
 	MaxMessageSize = wire.MaxMessage
 	// MaxHeaderSize is the longest header of a message.
 	MaxHeaderSize = wire.MaxHeader
-	// NoSpin, as Config.Spin, makes waiters sleep at once.
+	// NoSpin is the Config.Spin that makes waiters sleep at once.
 	NoSpin time.Duration = -1
 )
 
@@ -47,7 +47,8 @@ type Config struct {
 	// two of them per reactor.
 	BusyPoll bool
 	// Reactors is how many sets of reactor, completion queue and pools the connections are spread
-	// over. The sets share no lock on the data path. The default is 1.
+	// over. The sets share no lock on the data path, but for a message longer than the window and
+	// while pinned memory has run out. The default is 1.
 	Reactors int
 
 	// Window is how many bytes a peer may send on a connection before they are received, from
@@ -186,7 +187,7 @@ func (s *settings) check() error {
 
 func within[T ~int | ~int64](field string, value, low, high T) error {
 	if value != 0 && (value < low || value > high) {
-		return fmt.Errorf("Config.%s is %v: use %v to %v, or 0 for the default", field, value, low, high)
+		return fmt.Errorf("invalid setting: Config.%s is %v: use %v to %v, or 0 for the default", field, value, low, high)
 	}
 	return nil
 }

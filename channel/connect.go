@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
@@ -51,7 +52,8 @@ func (h *handshake) prepare(p path) (*Conn, *wire.Attach, error) {
 		local: h.raw.LocalAddr(), remote: h.raw.RemoteAddr(), choice: Choice{Transport: p.transport},
 		done: make(chan struct{}), lastRequest: make(chan struct{}, 1),
 	}
-	if err = card.equip(); err == nil {
+	if err = c.createQueuePair(p); p.transport == RDMA && lacksPinnedMemory(err) {
+		h.ep.unpinIdle()
 		err = c.createQueuePair(p)
 	}
 	if err != nil {
@@ -80,8 +82,15 @@ func (h *handshake) prepare(p path) (*Conn, *wire.Attach, error) {
 	return c, attach, err
 }
 
+func lacksPinnedMemory(err error) bool {
+	return errors.Is(err, mem.ErrExhausted) || errors.Is(err, syscall.ENOMEM)
+}
+
 func (c *Conn) createQueuePair(p path) error {
 	card := c.card
+	if err := card.equip(); err != nil {
+		return err
+	}
 	if err := c.findSource(p); err != nil {
 		return err
 	}

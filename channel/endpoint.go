@@ -26,8 +26,7 @@ type Endpoint struct {
 	pinnedLimit  int
 	windowGrowth atomic.Int64 // what is left of windowBudget
 	largeBudget  byteBudget
-	greetings    gate          // of accepted sockets, until their hello
-	accepts      gate          // from then on
+	accepts      gate          // of the handshakes that are running
 	verbsCalls   chan struct{} // bounds the threads that teardowns hold in the kernel
 
 	// open ends, with net.ErrClosed, when the endpoint starts to close.
@@ -71,8 +70,7 @@ func Open(config *Config) (*Endpoint, error) {
 	}
 	ep.pinned = mem.NewBudget(ep.pinnedLimit)
 	ep.windowGrowth.Store(windowBudget)
-	ep.greetings.init(max(minGreetings, settings.MaxHandshakes), greetingGrace)
-	ep.accepts.init(settings.MaxHandshakes, stallGrace)
+	ep.accepts.init(settings.MaxHandshakes, turnGrace)
 	ep.open, ep.refuse = context.WithCancelCause(context.Background())
 	ep.close = sync.OnceValue(ep.shut)
 	if err := ep.start(); err != nil {
@@ -155,6 +153,13 @@ func (ep *Endpoint) forget(c *Conn) {
 	}
 }
 
+func (ep *Endpoint) isOpen(c *Conn) bool {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	_, open := ep.conns[c]
+	return open
+}
+
 func (ep *Endpoint) openConns() []*Conn {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -208,8 +213,10 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 		select {
 		case <-c.forgotten:
 		case <-ctx.Done():
-			late = ctx.Err()
-			c.abort(net.ErrClosed)
+			if ep.isOpen(c) {
+				late = ctx.Err()
+				c.abort(net.ErrClosed)
+			}
 		}
 	}
 	if closeErr := ep.Close(); late == nil {
@@ -226,13 +233,14 @@ type errorList struct {
 }
 
 func (l *errorList) add(err error) {
+	if err == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch {
-	case err == nil:
-	case len(l.first) < 4:
+	if len(l.first) < 4 {
 		l.first = append(l.first, err)
-	default:
+	} else {
 		l.dropped++
 	}
 }

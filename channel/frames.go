@@ -159,6 +159,12 @@ func (c *Conn) receivePack(pack []byte) error {
 	return nil
 }
 
+// deservesSlot keeps a slow reader's short messages from tying up the pinned pool.
+func (c *Conn) deservesSlot(size int) bool {
+	return size >= slotSize/4 || c.inbox.slots < slotShare/16 ||
+		c.inbox.slots < slotShare && c.card.pinned.Stats().InUse < c.card.limit/2
+}
+
 func (c *Conn) receiveData(f *wire.Frame, s *slot) error {
 	size, total := len(f.Payload), len(f.Payload)+len(f.Header)
 	charge := wire.Charge(len(f.Header), size)
@@ -166,8 +172,7 @@ func (c *Conn) receiveData(f *wire.Frame, s *slot) error {
 		return err
 	}
 	block := s.block
-	deservesSlot := c.inbox.slots < slotShare || size >= slotSize/4
-	keepsSlot := deservesSlot && s.fill(c.card) == nil
+	keepsSlot := c.deservesSlot(size) && s.fill(c.card) == nil
 	if !keepsSlot {
 		var err error
 		if block, err = c.card.shard.plain.TryGet(total); err != nil {

@@ -3,47 +3,58 @@ package channel
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
+// An accepted socket holds a place at its listener's gate until Accept has room for it, and one at
+// the endpoint's while its handshake runs. If its peer stalls while others wait, it first gives up
+// the second place and goes on without, and only later loses the first and is cut off.
 const (
-	// These are how long a peer may keep a handshake waiting, before and after its hello, while
-	// others queue behind it.
+	// minSockets is the size of a listener's gate.
+	minSockets = 1024
+	// These are how long a peer may stall before it is cut off: before its hello, and after.
 	greetingGrace = 2 * time.Second
 	stallGrace    = 5 * time.Second
-	// queueInterval is how often those in the queue look for such a peer, and reassure their own.
+	// turnGrace is how long it may stall before its handshake stops counting as running.
+	turnGrace = 500 * time.Millisecond
+	// queueInterval is how often those who wait look for such a peer, and reassure their own.
 	queueInterval = 250 * time.Millisecond
-	// minGreetings is how many accepted sockets may be silent, or waiting their turn, at once. They
-	// hold nothing of a device's.
-	minGreetings = 1024
 )
 
-// A gate caps the handshakes at some stage. Others wait their turn, and take the place of one whose
-// peer has stalled.
+// A gate has a number of places. Others wait their turn, and take the place of one whose peer has
+// stalled.
 type gate struct {
 	places chan struct{}
 	grace  time.Duration
 
 	mu      sync.Mutex
-	stalled map[*ticket]time.Time // since when each has waited for its peer
+	stalled map[*ticket]time.Time // when each that waits for its peer may be evicted
 }
 
 // A ticket is a place at a gate. The nil ticket does nothing.
 type ticket struct {
 	gate  *gate
+	grace time.Duration
 	evict func()
+	left  atomic.Bool
 }
 
 func (g *gate) init(places int, grace time.Duration) {
 	g.places, g.grace, g.stalled = make(chan struct{}, places), grace, map[*ticket]time.Time{}
 }
 
-// enter waits for a place. Evict must make its holder leave soon. Queued, if it is not nil, is
-// called at every queueInterval of the wait, which its error ends.
+// enter waits for a place. Evict must make its holder leave soon; if it is nil, the place is simply
+// taken away. Queued, if it is not nil, is called at every queueInterval of the wait, which its
+// error ends.
 func (g *gate) enter(ctx context.Context, evict func(), queued func() error) (*ticket, error) {
+	t := &ticket{gate: g, grace: g.grace, evict: evict}
+	if evict == nil {
+		t.evict = t.leave
+	}
 	select {
 	case g.places <- struct{}{}:
-		return &ticket{g, evict}, nil
+		return t, nil
 	default:
 	}
 	ticker := time.NewTicker(queueInterval)
@@ -52,7 +63,7 @@ func (g *gate) enter(ctx context.Context, evict func(), queued func() error) (*t
 		g.evictOne()
 		select {
 		case g.places <- struct{}{}:
-			return &ticket{g, evict}, nil
+			return t, nil
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-ticker.C:
@@ -68,10 +79,10 @@ func (g *gate) enter(ctx context.Context, evict func(), queued func() error) (*t
 func (g *gate) evictOne() {
 	var victim *ticket
 	g.mu.Lock()
-	oldest := time.Now().Add(-g.grace)
-	for t, since := range g.stalled {
-		if since.Before(oldest) {
-			victim, oldest = t, since
+	earliest := time.Now()
+	for t, due := range g.stalled {
+		if due.Before(earliest) {
+			victim, earliest = t, due
 		}
 	}
 	delete(g.stalled, victim)
@@ -88,15 +99,16 @@ func (t *ticket) awaitsPeer(waiting bool) {
 	}
 	t.gate.mu.Lock()
 	defer t.gate.mu.Unlock()
-	if waiting {
-		t.gate.stalled[t] = time.Now()
+	if waiting && !t.left.Load() {
+		t.gate.stalled[t] = time.Now().Add(t.grace)
 	} else {
 		delete(t.gate.stalled, t)
 	}
 }
 
+// leave is safe to call twice.
 func (t *ticket) leave() {
-	if t != nil {
+	if t != nil && !t.left.Swap(true) {
 		t.awaitsPeer(false)
 		<-t.gate.places
 	}

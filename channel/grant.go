@@ -90,7 +90,7 @@ type Grant struct {
 	revoking bool
 }
 
-// Grant lets the peer reach the bytes of b, and none beside them. The grant keeps the memory from
+// Grant lets the peer reach the bytes of b, up to 2 GiB, and none beside them. The grant keeps the memory from
 // being reused, and b stays the caller's. Pass the grant's Token to the peer in a message.
 //
 // On a device without memory windows the error matches errors.ErrUnsupported. If the memory has to
@@ -117,6 +117,8 @@ func (c *Conn) checkGrant(view mem.View, rights Rights) error {
 		return fmt.Errorf("device %s has no memory windows: %w", c.card.name, errors.ErrUnsupported)
 	case rights == 0 || rights&^allRights != 0:
 		return fmt.Errorf("invalid rights %#x: combine AllowRead, AllowWrite and AllowAtomics", uint8(rights))
+	case uint64(len(view.Data)) > driver.MaxWindowSize:
+		return fmt.Errorf("%d bytes is over a grant's limit of %d: grant them in parts", len(view.Data), driver.MaxWindowSize)
 	case len(view.Data) == 0:
 		return errors.New("the buffer is empty")
 	case !writable(view): // on any transport, so that a program does not first fail on RDMA
@@ -202,7 +204,7 @@ func (c *Conn) handleGrantFrame(f *wire.Frame) error {
 	given := state.given[f.ID]
 	switch {
 	case f.Kind == wire.KindGrant && f.ID == state.lastHeld+1 && len(state.held) < MaxGrants &&
-		f.Offset <= uint64(allRights) && int(f.Length) > 0 && uint64(int(f.Length)) == f.Length:
+		f.Offset <= uint64(allRights) && int(f.Length) > 0 && f.Length <= driver.MaxWindowSize:
 		state.lastHeld++
 		state.held[f.ID] = heldGrant{f.Addr, int(f.Length), f.Key, Rights(f.Offset)}
 		c.progress.Broadcast()

@@ -272,6 +272,40 @@ func TestRevokeCutsOffAPeerThatDoesNotAnswer(t *testing.T) {
 	require.NotErrorIs(t, server.Err(), net.ErrClosed)
 }
 
+func TestGrantOverTheLimitIsRefused(t *testing.T) {
+	client, _ := pair(t, Config{Transport: SHM})
+	memory := mapMemory(t, int(driver.MaxWindowSize)+1)
+	region, err := client.ep.Register(memory)
+	require.NoError(t, err)
+	b, err := region.Buffer(0, len(memory))
+	require.NoError(t, err)
+	defer b.Release()
+	_, err = client.Grant(t.Context(), b, AllowRead)
+	require.ErrorContains(t, err, "grant them in parts")
+	require.NoError(t, client.Flush(testContext(t)))
+}
+
+var goldenToken = []byte("\x01abcdefgh\x02\x01\x00\x00")
+
+func tokenConn() *Conn {
+	nonce := [16]byte([]byte("abcdefghijklmnop"))
+	return &Conn{nonce: nonce, peerNonce: nonce}
+}
+
+func TestTokenHasItsGoldenBytes(t *testing.T) {
+	require.Equal(t, goldenToken, (&Grant{conn: tokenConn(), id: 0x102}).Token())
+}
+
+func FuzzToken(f *testing.F) {
+	f.Add(goldenToken)
+	c := tokenConn()
+	f.Fuzz(func(t *testing.T, token []byte) {
+		if id, err := c.parseToken(token); err == nil {
+			require.Equal(t, token, (&Grant{conn: c, id: id}).Token())
+		}
+	})
+}
+
 func TestGrantsNeedMemoryWindows(t *testing.T) {
 	config, _ := simulatedCard("a", func(m *soft.Model) { m.Attr.Capabilities &^= driver.CapWindows })
 	config.Transport = RDMA

@@ -33,8 +33,9 @@ type handshake struct {
 	keep   func() bool             // stops cancel from doing so, and reports whether it was in time
 	raw    net.Conn
 	conn   net.Conn // raw, or TLS over it
-	ticket *ticket
-	broken error // the conversation cannot go on
+	ticket *ticket  // at the listener's gate
+	turn   *ticket  // at the endpoint's
+	broken error    // the conversation cannot go on
 
 	ours, theirs *wire.Hello
 	declined     map[Transport]error // our own reasons, as errors
@@ -65,8 +66,10 @@ func (h *handshake) take() error {
 
 // converse runs I/O that only the peer can hold up, within a time limit.
 func (h *handshake) converse(limit time.Duration, talk func() error) error {
-	h.ticket.awaitsPeer(true)
-	defer h.ticket.awaitsPeer(false)
+	for _, t := range [...]*ticket{h.ticket, h.turn} {
+		t.awaitsPeer(true)
+		defer t.awaitsPeer(false)
+	}
 	err := h.raw.SetDeadline(time.Now().Add(limit))
 	if err == nil {
 		err = talk()

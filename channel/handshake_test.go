@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
@@ -226,7 +227,7 @@ func TestDialToAnAddressThatNeverAnswersTimesOut(t *testing.T) {
 	// The kernel drops the SYNs that a full backlog has no room for.
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
-	defer syscall.Close(fd) //nolint:errcheck // nothing was written
+	defer syscall.Close(fd)
 	require.NoError(t, errors.Join(syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}), syscall.Listen(fd, 0)))
 	bound, err := syscall.Getsockname(fd)
 	require.NoError(t, err)
@@ -252,10 +253,8 @@ func TestWrongKindOfListenerIsRefusedByName(t *testing.T) {
 func TestBadClientsCannotKeepARealOneOut(t *testing.T) {
 	checkResources(t)
 	ep := open(t, Config{MaxHandshakes: 2, HandshakeTimeout: time.Hour, Transport: SHM})
-	// Smaller gates, and less patience, than any setting gives.
-	ep.greetings.init(8, 300*time.Millisecond)
-	ep.accepts.init(2, 300*time.Millisecond)
 	ln := listen(t, ep)
+	ln.sockets.init(8, 300*time.Millisecond) // a smaller gate, with less patience, than any setting gives
 	greeting := greetingOf(wire.ClientMagic, 1, 1)
 	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow, Host: ep.host.host, Network: ep.host.network, User: ep.host.user}})
 	scripts := []func(net.Conn){says(), says([]byte("GET /")), says(greeting[:9]), says(greeting), says(greeting, hello), says(greeting, noise[:500])}
@@ -269,6 +268,70 @@ func TestBadClientsCannotKeepARealOneOut(t *testing.T) {
 	send(t, client, 1, 1)
 	expect(t, server, 1, 1)
 	require.NotZero(t, ep.Stats().HandshakesFailed)
+}
+
+func TestClientsThatStallAfterTheirHelloGiveWayWithoutBeingCutOff(t *testing.T) {
+	ep := open(t, Config{MaxHandshakes: 20, HandshakeTimeout: time.Hour, Transport: TCP})
+	ln := listen(t, ep)
+	for range 40 {
+		conn, err := net.Dial("tcp", ln.Addr().String())
+		require.NoError(t, err)
+		defer conn.Close()
+		says(greetingOf(wire.ClientMagic, 1, 1), stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow}}))(conn)
+	}
+	connect(t, open(t, Config{}), ln)
+	require.Zero(t, ep.Stats().HandshakesFailed)
+}
+
+// twoCards presents the soft device under two names.
+type twoCards struct{ soft.Driver }
+
+type renamedDevice struct {
+	driver.Device
+	name string
+}
+
+func (twoCards) List() ([]string, error) { return []string{"card0", "card1"}, nil }
+
+func (d twoCards) Open(name string) (driver.Device, error) {
+	device, err := d.Driver.Open(soft.Name)
+	return renamedDevice{device, name}, err
+}
+
+func (d renamedDevice) Attr() driver.DeviceAttr {
+	attr := d.Device.Attr()
+	attr.Name = d.name
+	return attr
+}
+
+func TestEachDialCanNameItsDevice(t *testing.T) {
+	checkResources(t)
+	config := Config{Transport: RDMA, TestHooks: &hooks.Set{RDMA: twoCards{}}}
+	ep, ln := open(t, config), listen(t, open(t, config))
+	for _, name := range []string{"card1", "card0"} {
+		c, err := Dialer{Endpoint: ep, Devices: name}.Dial(testContext(t), ln.Addr().String())
+		require.NoError(t, err)
+		require.Equal(t, name, c.Choice().Device)
+	}
+}
+
+func TestIdleMemoryOfOneReactorMakesRoomForAnother(t *testing.T) {
+	checkResources(t)
+	config, _ := simulatedCard("a", nil)
+	config.Transport, config.Reactors, config.MaxPinned = RDMA, 2, 4<<20
+	other, _ := simulatedCard("b", nil)
+	ep, ln := open(t, config), listen(t, open(t, other))
+	ep.turn.Store(1) // next is the shard that Open has equipped
+	first, _ := connect(t, ep, ln)
+	var all []buffer.Buffer
+	for ep.Stats().PoolMisses == 0 {
+		all = append(all, alloc(t, first, 0, 64<<10))
+	}
+	for _, b := range all {
+		b.Release()
+	}
+	second, _ := connect(t, ep, ln)
+	require.Equal(t, 1, second.card.shard.index)
 }
 
 func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {

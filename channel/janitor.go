@@ -68,6 +68,14 @@ func (c *Conn) shed() {
 	c.ep.failures.add(c.windows.closeSpare())
 }
 
+// unpinIdle frees every idle chunk now. A pool by itself makes room only at its own expense.
+func (ep *Endpoint) unpinIdle() {
+	for _, s := range ep.shards {
+		s.tidy()
+		s.tidy() // a chunk goes when it has been idle from one call to the next
+	}
+}
+
 func (s *shard) tidy() {
 	s.reap()
 	err := s.plain.Trim()

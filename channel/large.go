@@ -25,7 +25,7 @@ const (
 	// maxOffers bounds the windows that a peer's Pulls can make us bind.
 	maxOffers = 256
 	// lazyBudget bounds the memory of the lazy messages that an endpoint has half received.
-	lazyBudget = 2*MaxMessageSize - 1
+	lazyBudget int64 = 2 * MaxMessageSize
 )
 
 // largeState holds a connection's large messages that are under way, by id.
@@ -78,7 +78,6 @@ func (s *largeState) pulling() bool {
 
 func (c *Conn) handleLargeFrame(f *wire.Frame) error {
 	state := c.largeState()
-	c.stalledTicks = 0
 	switch f.Kind {
 	case wire.KindAnnounce:
 		return c.receiveAnnounce(f)
@@ -116,19 +115,22 @@ func (c *Conn) abandonLarge() {
 // A byteBudget makes connections take turns at an endpoint's lazyBudget.
 type byteBudget struct {
 	mu      sync.Mutex
-	used    int
-	waiting []*Conn
+	used    int64
+	waiting map[*Conn]struct{}
 }
 
 // take reserves n bytes, or else has c's readers woken when some are given back.
 func (b *byteBudget) take(n int, c *Conn) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n > lazyBudget-b.used {
-		b.waiting = append(b.waiting, c)
+	if int64(n) > lazyBudget-b.used {
+		if b.waiting == nil {
+			b.waiting = map[*Conn]struct{}{}
+		}
+		b.waiting[c] = struct{}{}
 		return false
 	}
-	b.used += n
+	b.used += int64(n)
 	return true
 }
 
@@ -136,11 +138,11 @@ func (b *byteBudget) take(n int, c *Conn) bool {
 func (b *byteBudget) give(n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.used -= n
+	b.used -= int64(n)
 	if waiting := b.waiting; waiting != nil {
 		b.waiting = nil
 		go func() {
-			for _, c := range waiting {
+			for c := range waiting {
 				c.retryLarge()
 			}
 		}()

@@ -30,6 +30,7 @@ type inbound struct {
 	lazy     bool
 	state    inboundState
 	block    *mem.Block // the payload and then the header
+	noted    int        // how much had arrived when the stall deadline was last put off
 	received int        // including what is being read
 }
 
@@ -57,11 +58,11 @@ func (c *Conn) receiveAnnounce(f *wire.Frame) error {
 		c.wakeReaders()
 		return nil
 	}
+	in.state = pulled
 	var err error
 	if in.block, err = c.card.alloc(size + len(in.header)); err != nil {
 		return fmt.Errorf("receive a message of %d bytes: %w", size, err)
 	}
-	in.state = pulled
 	return nil
 }
 
@@ -124,6 +125,7 @@ func (c *Conn) advanceInbound(in *inbound, f *wire.Frame) error {
 	case f.Kind == wire.KindPiece && inTurn && len(f.Payload) > 0 && uint64(len(f.Payload)) <= left:
 		in.received += copy(in.block.Bytes()[in.received:], f.Payload)
 		c.stats.BytesCopied += uint64(len(f.Payload))
+		c.noteProgress(in)
 		if f.Flags&wire.FlagLast != 0 || in.received == in.size {
 			c.finishExtent(in)
 		}
@@ -167,13 +169,20 @@ func (c *Conn) readOffer(in *inbound, offer *wire.Control) {
 
 // finishRead is called when the last read of an extent has succeeded.
 func (c *Conn) finishRead(in *inbound) {
-	c.stalledTicks = 0
 	switch in.state {
 	case reading:
+		c.noteProgress(in)
 		c.finishExtent(in)
 	case withdrawn:
 		c.enqueueControl(wire.KindDone, 0, wire.Control{ID: in.id})
 	default:
+	}
+}
+
+// noteProgress puts off the stall deadline. A trickle does not, or it could hold the budget for ever.
+func (c *Conn) noteProgress(in *inbound) {
+	if in.received-in.noted >= minExtent || in.received == in.size {
+		in.noted, c.stalledTicks = in.received, 0
 	}
 }
 

@@ -14,13 +14,14 @@ var errRefused = errors.New("the peer has no memory for the message")
 
 // An outbound is a large message that we send. It holds its parts until the peer's Done.
 type outbound struct {
-	id      uint32
-	parts   []mem.View
-	size    int
-	offer   *exposure
-	lazy    bool
-	settled bool  // a lazy message was committed, withdrawn or refused
-	err     error // unless it was committed
+	id              uint32
+	parts           []mem.View
+	size            int
+	part, partStart int // where from last looked
+	offer           *exposure
+	lazy            bool
+	settled         bool  // a lazy message was committed, withdrawn or refused
+	err             error // unless it was committed
 }
 
 var spareOutbounds = sync.Pool{New: func() any { return new(outbound) }}
@@ -38,12 +39,14 @@ func (out *outbound) recycle() {
 
 // from returns the rest of the part that holds offset, and whether that part is worth a window.
 func (out *outbound) from(offset int) (rest mem.View, long bool) {
-	i := 0
-	for ; offset >= len(out.parts[i].Data); i++ {
-		offset -= len(out.parts[i].Data)
+	if offset < out.partStart {
+		out.part, out.partStart = 0, 0
 	}
-	part := out.parts[i]
-	return mem.View{Block: part.Block, Data: part.Data[offset:]}, len(part.Data) >= minExtent
+	for ; offset-out.partStart >= len(out.parts[out.part].Data); out.part++ {
+		out.partStart += len(out.parts[out.part].Data)
+	}
+	part := out.parts[out.part]
+	return mem.View{Block: part.Block, Data: part.Data[offset-out.partStart:]}, len(part.Data) >= minExtent
 }
 
 // sendLarge takes views, and announces them. It has credit and a slot.

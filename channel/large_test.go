@@ -69,7 +69,7 @@ func TestCancelledLargeSendDeliversNothing(t *testing.T) {
 		}
 		require.NoError(t, client.Close())
 		require.NoError(t, server.Close())
-		require.Zero(t, client.ep.Stats().BuffersInUse+server.ep.Stats().BuffersInUse+server.ep.largeBudget.used)
+		require.Zero(t, client.ep.Stats().BuffersInUse+server.ep.Stats().BuffersInUse+int(server.ep.largeBudget.used))
 	})
 }
 
@@ -108,7 +108,7 @@ func TestMessageOverTheReceiversLimitFailsAlone(t *testing.T) {
 
 func TestLargeMessagesTakeTurnsAtTheBudget(t *testing.T) {
 	client, server := pair(t, Config{})
-	require.True(t, server.ep.largeBudget.take(lazyBudget, nil))
+	require.True(t, server.ep.largeBudget.take(int(lazyBudget), nil))
 	sent := sendAsync(testContext(t), t, client, 0, overWindow)
 	awaitAnnouncement(t, server)
 	_, ok, err := server.TryRecv()
@@ -117,7 +117,7 @@ func TestLargeMessagesTakeTurnsAtTheBudget(t *testing.T) {
 	require.NoError(t, server.Flush(testContext(t)))
 	require.Zero(t, server.Stats().InFlight)
 	require.Less(t, server.ep.Stats().BuffersInUse, 1)
-	server.ep.largeBudget.give(lazyBudget)
+	server.ep.largeBudget.give(int(lazyBudget))
 	expect(t, server, 0, overWindow)
 	require.NoError(t, <-sent)
 }
@@ -142,6 +142,27 @@ func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 		}
 		require.LessOrEqual(t, client.ep.Stats().MappedBytes+server.ep.Stats().MappedBytes, before+1<<20)
 	})
+}
+
+func TestStalledPeerDoesNotTakeTheWholeReserve(t *testing.T) {
+	checkResources(t)
+	config, faults := simulatedCard("a", nil)
+	stalled, stalledFaults := simulatedCard("b", nil)
+	healthy, _ := simulatedCard("c", nil)
+	config.PeerTimeout, config.Linger = time.Hour, time.Millisecond
+	stalled.Linger = time.Millisecond
+	ep := open(t, config)
+	stuck, _ := connect(t, ep, listen(t, open(t, stalled)))
+	client, server := connect(t, ep, listen(t, open(t, healthy)))
+	stalledFaults.HoldIncoming()
+	ep.unpinIdle()
+	faults.LimitMemlock(0)
+	for i := range 2 * maxReserve {
+		send(t, stuck, i, 5000)
+	}
+	send(t, client, 1, 5000)
+	expect(t, server, 1, 5000)
+	require.NotZero(t, client.Stats().BytesCopied)
 }
 
 func TestLargeMessagesCrossLimitedCards(t *testing.T) {

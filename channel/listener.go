@@ -13,11 +13,13 @@ import (
 const backlog = 4096
 
 // A Listener accepts connections. Handshakes run in the background, so a peer that fails or stalls
-// in one neither ends nor delays Accept.
+// in one neither ends nor delays Accept. More than Config.MaxHandshakes that stall at once delay others
+// by half a second, and a flood of over a thousand by up to five.
 type Listener struct {
 	ep      *Endpoint
 	socket  net.Listener
 	stream  bool
+	sockets gate
 	ready   chan accepted
 	open    context.Context // its cause is why Accept fails
 	stop    context.CancelCauseFunc
@@ -60,6 +62,7 @@ func (ep *Endpoint) listen(address string, stream bool) (*Listener, error) {
 func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error) {
 	ln := &Listener{ep: ep, socket: socket, stream: stream, ready: make(chan accepted, backlog)}
 	ln.open, ln.stop = context.WithCancelCause(context.Background())
+	ln.sockets.init(max(minSockets, ep.settings.MaxHandshakes), greetingGrace)
 	ln.close = sync.OnceValue(ln.shut)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -159,7 +162,7 @@ func (ln *Listener) admit(raw net.Conn) {
 	}
 	h.begin(ln.open, raw)
 	var err error
-	if h.ticket, err = ln.ep.greetings.enter(h.ctx, h.evict, nil); err != nil {
+	if h.ticket, err = ln.sockets.enter(h.ctx, h.evict, nil); err != nil {
 		h.end()
 		return
 	}

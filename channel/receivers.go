@@ -15,7 +15,7 @@ const (
 	// A card starts with baseSlots, if its budget allows, and adds one for each connection, since
 	// each can hold one with a message that is half received.
 	baseSlots = 64
-	maxSlots  = 512
+	maxSlots  = 511
 	minSlots  = 2
 )
 
@@ -99,7 +99,7 @@ func (r *receivers) complete(conn *Conn, wc *driver.WC) {
 	switch {
 	case conn == nil:
 	case wc.Status != driver.StatusSuccess:
-		conn.requestFailed(wc)
+		_ = conn.requestFailed(wc) // no future waits for a receive
 	case wc.Op != driver.WCRecv || wc.Flags&driver.WCHasInvalidated != 0:
 		conn.violated(wire.Violation("it used an operation that the protocol does not"))
 	default:

@@ -25,6 +25,7 @@ type request struct {
 	headerLen  int
 	views      []mem.View
 	staging    *mem.Block
+	reserved   bool // staging is from the card's reserve
 	sges       []driver.SGE
 
 	remoteAddr    uint64
@@ -75,6 +76,9 @@ func (c *Conn) letGo(r *request) {
 	}
 	if r.staging != nil {
 		r.staging.Unref()
+	}
+	if r.reserved {
+		r.reserved, c.sendq.usesReserve = false, false
 	}
 	mem.UnrefAll(r.views)
 	clear(r.views)

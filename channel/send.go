@@ -17,8 +17,8 @@ const maxPack = 8<<10 - wire.TrailerSize
 // not touch those bytes again. Any buffer of the endpoint will do, also one just received.
 //
 // Send waits while the peer has a window of messages that it has not received. It returns once the
-// message is accepted; a clean Close shows that it arrived. A message longer than both the window
-// and 64 KiB also waits for the peer's Recv. If Send returns the context's error, nothing is
+// message is accepted; a clean Close shows that it arrived, unless the peer closed too. A message
+// longer than both the window and 64 KiB also waits for the peer's Recv. If Send returns the context's error, nothing is
 // delivered and the connection stays usable.
 func (c *Conn) Send(ctx context.Context, b buffer.Buffer) error {
 	views := [1]mem.View{mem.Buffer(b).Take("Send")}

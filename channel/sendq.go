@@ -37,6 +37,7 @@ type sendQueue struct {
 	burst        int
 	corks        atomic.Int32 // calls of Cork in progress
 	creditQueued bool
+	usesReserve  bool // a request holds one of the card's reserve blocks
 	wantsWindow  bool
 	starved      bool // on the card's list
 	sleeping     bool // counted among the completion queue's sleepers
@@ -225,7 +226,7 @@ func (c *Conn) completeRequest(wc *driver.WC) {
 // first, so that whoever learns of the outcome finds it free.
 func (c *Conn) finish(r *request, err error) {
 	future, result := c.outcome(r, err)
-	in, exposed, op := r.inbound, r.exposure, r.op
+	in, exposed, op, size := r.inbound, r.exposure, r.op, totalLen(r.views)
 	c.letGo(r)
 	switch {
 	case !future.IsZero():
@@ -233,6 +234,8 @@ func (c *Conn) finish(r *request, err error) {
 	case err != nil:
 	case in != nil:
 		c.finishRead(in)
+	case op == driver.OpRead && size >= minExtent:
+		c.stalledTicks = 0 // it is part of an extent, or ahead of one
 	case op == driver.OpLocalInvalidate:
 		c.retireExposure(exposed)
 	}

@@ -17,7 +17,7 @@ func (c *Conn) stageFrame(r *request) bool {
 	if !c.gather(r) {
 		r.sges, copied = r.sges[:0], totalLen(r.views)
 	}
-	if r.staging = c.card.stage(copied + size); r.staging == nil {
+	if !c.allocStaging(r, copied+size) {
 		r.sges = r.sges[:0]
 		return false
 	}
@@ -34,6 +34,17 @@ func (c *Conn) stageFrame(r *request) bool {
 		r.views = r.views[:0]
 	}
 	return true
+}
+
+// allocStaging falls back on the card's reserve. A connection gets one block of that at a time, so
+// that a dead peer does not hold up the others.
+func (c *Conn) allocStaging(r *request, n int) bool {
+	var err error
+	if r.staging, err = c.card.pinned.TryGet(n); err != nil && !c.sendq.usesReserve {
+		r.staging, err = c.card.reserve.TryGet(slotSize)
+		r.reserved, c.sendq.usesReserve = err == nil, err == nil
+	}
+	return err == nil
 }
 
 // gather points the device at the request's views, if it can reach them all.

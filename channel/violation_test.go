@@ -95,7 +95,9 @@ func TestLargeMessageThatStopsMovingEndsTheConnection(t *testing.T) {
 	misbehave(client, frameOf(wire.KindAnnounce, 0, wire.Control{ID: 1, Length: 100_000}, nil))
 	send(t, client, 1, 10) // must not be delivered past the gap
 	until(t, server, func() bool { return server.inbox.size == 2 })
-	for range 5 {
+	for i := range 5 {
+		misbehave(client, frameOf(wire.KindPiece, 0, wire.Control{ID: 1, Offset: uint64(i)}, noise[:1])) // a trickle
+		require.NoError(t, client.Flush(testContext(t)))
 		misbehave(server, func(c *Conn) { c.silentTicks = 0 }) // the peer is alive
 		server.tick(3)
 	}
@@ -135,10 +137,9 @@ func FuzzPeerFrames(f *testing.F) {
 			_ = client.Flush(ctx) // fails once the peer has had enough
 		}
 		cancel()
-		<-sent
-		<-drained
+		_, _ = <-sent, <-drained // any outcome will do
 		client.discard(errors.New("the script is over"))
 		_ = server.Close()
-		require.Zero(t, server.ep.Stats().BuffersInUse+server.ep.largeBudget.used)
+		require.Zero(t, server.ep.Stats().BuffersInUse+int(server.ep.largeBudget.used))
 	})
 }

@@ -182,5 +182,8 @@ func (c *Conn) pinUnlocked(data []byte, access driver.Access) (driver.MR, error)
 	}
 	region, err := c.card.domain.PD().Register(data, access)
 	c.mu.Lock()
+	if err == nil && c.life.useErr != nil {
+		return nil, errors.Join(c.life.useErr, region.Close())
+	}
 	return region, err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
-// maxLeaksShown keeps a leak in a loop from flooding the log.
+// maxLeaksShown keeps a leak in a loop from flooding the log. It is for each kind of resource.
 const maxLeaksShown = 10
 
 // CheckLeaks fails the test if a goroutine, buffer, future or verbs object that was made after the
@@ -27,11 +27,15 @@ func CheckLeaks(t testing.TB) {
 		if err := goleak.Find(earlier); err != nil {
 			t.Errorf("verbenatest: %v", err)
 		}
-		left := stop()
-		for _, item := range left[:min(len(left), maxLeaksShown)] {
-			t.Errorf("verbenatest: leaked %v", item)
+		seen, more := map[string]int{}, 0
+		for _, item := range stop() {
+			if seen[item.Kind()]++; seen[item.Kind()] > maxLeaksShown {
+				more++
+			} else {
+				t.Errorf("verbenatest: leaked %v", item)
+			}
 		}
-		if more := len(left) - maxLeaksShown; more > 0 {
+		if more > 0 {
 			t.Errorf("verbenatest: leaked %d more", more)
 		}
 	})

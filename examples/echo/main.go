@@ -29,7 +29,7 @@ func serve(ctx context.Context, ln *channel.Listener) error {
 			defer c.Close()
 			for {
 				m, err := c.Recv(ctx)
-				if err != nil || c.Send(ctx, m) != nil { // an echo copies nothing
+				if err != nil || c.Send(ctx, m) != nil { // the very buffer that arrived
 					return
 				}
 			}

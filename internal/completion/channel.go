@@ -94,6 +94,15 @@ func (ch *Channel) serve() (more bool) {
 	return more || n == len(ch.tags)
 }
 
+// resume gives the descriptor back to the reactor, unless it has failed and would be ready for ever.
+func (ch *Channel) resume() {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if !ch.broken {
+		ch.source.Resume()
+	}
+}
+
 // fail gives up on a descriptor that can no longer be read, as after the device's removal.
 func (ch *Channel) fail(err error) {
 	ch.broken = true

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// maxMisses bounds the back-off: after that many spins in vain, one wait in 2^maxMisses spins.
+// maxMisses bounds the back-off: after that many spins in vain, one wait in 32 spins.
 const maxMisses = 6
 
 // A Cond is a condition variable whose waiters help to drive a Queue. Its zero value is ready.

@@ -77,7 +77,7 @@ func (s *seat) wait(ctx context.Context) {
 			break
 		}
 	}
-	source.Resume()
+	s.channel.resume()
 	if s.more {
 		source.Schedule()
 	}

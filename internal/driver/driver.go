@@ -106,6 +106,9 @@ type Window interface {
 	Close() error
 }
 
+// MaxWindowSize is the longest range that mlx5 binds a window to.
+const MaxWindowSize uint64 = 2 << 30
+
 // NextKey is the key that follows key on the same window. It repeats after 256 steps.
 func NextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
 

@@ -48,6 +48,9 @@ func (i *Item) End() {
 	}
 }
 
+// Kind is what Begin was told.
+func (i *Item) Kind() string { return i.kind }
+
 // String gives the kind of the resource and the stack that made it.
 func (i *Item) String() string {
 	var text strings.Builder

@@ -49,6 +49,8 @@ func (w *Window) Bind(view mem.View, access driver.Access) (driver.SendWR, error
 	switch {
 	case closed:
 		return driver.SendWR{}, errWindowClosed
+	case uint64(len(view.Data)) > driver.MaxWindowSize:
+		return driver.SendWR{}, fmt.Errorf("%d bytes is over a window's limit of %d", len(view.Data), driver.MaxWindowSize)
 	case busy:
 		return driver.SendWR{}, fmt.Errorf("the window is still bound; wait for its invalidation: %w", syscall.EBUSY)
 	}
