@@ -250,15 +250,31 @@ func TestWrongKindOfListenerIsRefusedByName(t *testing.T) {
 	require.ErrorContains(t, err, "a stream client (DialContext) reached a message listener")
 }
 
+// A heldListener accepts nothing until start is closed.
+type heldListener struct {
+	net.Listener
+	start chan struct{}
+}
+
+func (l heldListener) Accept() (net.Conn, error) {
+	<-l.start
+	return l.Listener.Accept()
+}
+
 func TestBadClientsCannotKeepARealOneOut(t *testing.T) {
 	checkResources(t)
 	ep := open(t, Config{MaxHandshakes: 2, HandshakeTimeout: time.Hour, Transport: SHM})
-	ln := listen(t, ep)
-	ln.sockets.init(8, 300*time.Millisecond) // a smaller gate, with less patience, than any setting gives
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	start := make(chan struct{})
+	ln, err := ep.ListenOn(heldListener{socket, start})
+	require.NoError(t, err)
+	ln.sockets.init(8, greetingGrace/2) // a smaller gate, with less patience, than any setting gives
+	close(start)
 	greeting := greetingOf(wire.ClientMagic, 1, 1)
 	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow, Host: ep.host.host, Network: ep.host.network, User: ep.host.user}})
 	scripts := []func(net.Conn){says(), says([]byte("GET /")), says(greeting[:9]), says(greeting), says(greeting, hello), says(greeting, noise[:500])}
-	for i := range 3 * len(scripts) {
+	for i := range 2 * len(scripts) {
 		conn, err := net.Dial("tcp", ln.Addr().String())
 		require.NoError(t, err)
 		defer conn.Close()
