@@ -170,6 +170,9 @@ func says(data ...[]byte) func(net.Conn) {
 	return func(conn net.Conn) { _, _ = conn.Write(bytes.Join(data, nil)) }
 }
 
+// echoes hides the socket from io.Copy, whose splice would leave a pipe for the collector to close.
+func echoes(conn net.Conn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) }
+
 func greetingOf(magic string, low, high uint16) []byte {
 	return wire.Greeting{MinVersion: low, MaxVersion: high}.Append(nil, magic)
 }
@@ -189,7 +192,7 @@ func TestDialNamesWhatIsWrongWithAServer(t *testing.T) {
 		text   string
 	}{
 		"another protocol":    {says([]byte("SSH-2.0\r\n")), ErrNotVerbena, "SSH-2.0"},
-		"an echo":             {func(c net.Conn) { _, _ = io.Copy(c, c) }, ErrNotVerbena, "VERBENA"},
+		"an echo":             {echoes, ErrNotVerbena, "VERBENA"},
 		"hangs up":            {func(c net.Conn) { _ = c.(*net.TCPConn).CloseWrite() }, ErrNotVerbena, "hung up"},
 		"silent":              {says(), os.ErrDeadlineExceeded, "stalled"},
 		"stalls after hello":  {says(greeting, hello), os.ErrDeadlineExceeded, "stalled"},

@@ -96,7 +96,7 @@ func underRandomFaults(t *testing.T, m medium, inject func(*verbenatest.Faults, 
 		running <- struct{}{}
 		plays.Go(func() {
 			defer func() { <-running }()
-			if outcomes := playBoth(t, [2]script{anyScript.Example(n), anyScript.Example(n + 1)}, client, server); !mayFail {
+			if outcomes := playBoth(t, [2]script{exampleScript(n), exampleScript(n + 1)}, client, server); !mayFail {
 				requireNoFailure(t, outcomes)
 			}
 		})
@@ -122,4 +122,12 @@ func TestRandomDelaysChangeNothing(t *testing.T) {
 
 func TestRandomFailuresAreReportedAndCorruptNothing(t *testing.T) {
 	each(t, softMedia, func(t *testing.T, m medium) { underRandomFaults(t, m, (*verbenatest.Faults).Havoc, true) })
+}
+
+var drawing sync.Mutex // rapid's generators are not safe from several goroutines
+
+func exampleScript(seed int) script {
+	drawing.Lock()
+	defer drawing.Unlock()
+	return anyScript.Example(seed)
 }
