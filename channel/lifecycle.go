@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -86,6 +87,10 @@ func (c *Conn) requestFailed(wc *driver.WC) error {
 		err.Cause = c.life.cause
 		c.stopOn(symptom, err)
 	case driver.StatusRetriesExceeded:
+		// A dying process may close its link some time before its socket.
+		if c.card.transport == SHM && wc.Vendor == soft.VendorLinkEnded {
+			c.stopOn(departed, errPeerLost)
+		}
 		c.stopOn(silence, err)
 	default:
 		c.stop(err)

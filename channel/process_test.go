@@ -192,6 +192,15 @@ func TestKilledPeerIsAnErrorAndNotAnEnd(t *testing.T) {
 	})
 }
 
+func TestKilledPeerIsAResetThoughItsSocketIsSlowToClose(t *testing.T) {
+	checkResources(t)
+	peer, c := startPeer(t, "idle", listen(t, open(t, Config{})), SHM)
+	require.NoError(t, c.watch.Close())
+	require.NoError(t, peer.Process.Kill())
+	require.Error(t, peer.Wait())
+	require.ErrorIs(t, c.Flush(testContext(t)), syscall.ECONNRESET)
+}
+
 func countFDs(t *testing.T) int {
 	entries, err := os.ReadDir("/proc/self/fd")
 	require.NoError(t, err)

@@ -127,7 +127,7 @@ func (c *cq) complete(e *entry, kind Completions) {
 	if wc := &e.wc; wc.Status != driver.StatusSuccess {
 		const junk = 0xdeadbeef
 		*wc = driver.WC{
-			ID: wc.ID, Status: wc.Status, QP: wc.QP,
+			ID: wc.ID, Status: wc.Status, QP: wc.QP, Vendor: wc.Vendor,
 			Op: wc.Op ^ driver.WCRecv, Flags: 0xff, Length: junk, Imm: junk, SourceQP: junk,
 		}
 		e.solicited = true

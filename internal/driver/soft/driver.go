@@ -44,3 +44,7 @@ func (d Driver) Open(name string) (driver.Device, error) {
 	}
 	return dev, nil
 }
+
+// VendorLinkEnded is the vendor code of a request that failed with StatusRetriesExceeded because
+// the peer's context is gone, and not because it is silent.
+const VendorLinkEnded = 1

@@ -210,6 +210,9 @@ func (q *qp) completeSend(status driver.Status) {
 	if status != driver.StatusSuccess || r.flags&driver.Signaled != 0 {
 		e := entry{slots: o.slots, frees: o.silent}
 		e.wc.ID, e.wc.Status, e.wc.Op, e.wc.QP = r.id, status, completionOps[r.op], q.num
+		if status == driver.StatusRetriesExceeded && q.link != nil && q.link.err != nil {
+			e.wc.Vendor = VendorLinkEnded
+		}
 		if among(r.op, opsAnswered) {
 			e.wc.Length = r.length
 		}
