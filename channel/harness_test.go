@@ -79,7 +79,11 @@ func simulatedCard(host string, edit func(*soft.Model)) (Config, *soft.Faults) {
 
 // testContext ends only on a hang.
 func testContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	limit := 4 * time.Minute
+	if longRun {
+		limit = 25 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
 }
