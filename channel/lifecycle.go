@@ -58,6 +58,7 @@ func (c *Conn) stopOn(sign certainty, cause error) {
 	life := &c.life
 	if !life.stopping || sign > life.certainty && !life.ended {
 		life.cause, life.certainty = cause, sign
+		c.progress.Broadcast()
 	}
 	if !life.stopping {
 		life.stopping = true

@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,9 @@ import (
 
 // lastRequestWait bounds the wait for an event that some devices never raise.
 const lastRequestWait = 200 * time.Millisecond
+
+// explanationWait bounds the wait for a flush's cause.
+const explanationWait = time.Second
 
 // teardown runs once for each connection, on a goroutine of its own because it blocks in the driver.
 func (c *Conn) teardown() {
@@ -29,6 +33,7 @@ func (c *Conn) teardown() {
 	card.handleEvents() // the event that explains a flush may not have been read yet
 
 	c.mu.Lock()
+	c.awaitExplanation()
 	c.judge()
 	windows := c.windows
 	c.mu.Unlock()
@@ -57,6 +62,21 @@ func (c *Conn) teardown() {
 		c.ep.connFailed(c, failure)
 	}
 	close(c.done)
+}
+
+// awaitExplanation gives the cause of a bare flush time to show. A link that is going down fails
+// requests before its port's event is raised.
+func (c *Conn) awaitExplanation() {
+	if c.life.certainty != symptom {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), explanationWait)
+	defer cancel()
+	for c.life.certainty == symptom {
+		if c.wait(ctx, &c.progress) != nil {
+			return
+		}
+	}
 }
 
 func (c *Conn) inKernel(call func()) {
