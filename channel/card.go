@@ -18,6 +18,9 @@ import (
 const (
 	// cqEntries, like maxSlots, is one short of a power of two, which mlx5 would double.
 	cqEntries = 8191
+	// softCQEntries is more than busy connections use. The soft device allocates only those in use,
+	// and with few to go round, each would cost an ack and a write of its own.
+	softCQEntries = 1 << 20
 	// maxReserve is how many frames can be staged at once when the pinned pool has no room.
 	maxReserve = 8
 )
@@ -144,9 +147,13 @@ func (c *card) build() error {
 	c.conns, c.statusErrs = map[uint32]*Conn{}, map[driver.Status]uint64{}
 	c.receivers, c.lanes = receivers{card: c}, lanes{byPeer: map[driver.GID]*lane{}}
 	entries := min(cqEntries, c.attr.MaxCQEntries)
+	if c.transport != RDMA {
+		entries = min(softCQEntries, c.attr.MaxCQEntries)
+	}
 	c.queue, err = events.NewQueue(completion.Config{
 		Entries: entries, Vector: c.shard.index % max(1, c.attr.CompVectors),
 		Spin: ep.settings.Spin, BusyPoll: ep.settings.BusyPoll,
+		Backlog: func() int { return max(min(entries, cqEntries), c.entries.taken()+maxSlots) },
 	}, c)
 	if err != nil {
 		return err

@@ -27,4 +27,6 @@ func (b *entryBudget) take(dueCompletion bool) (ok, scarce bool) {
 	return true, scarce
 }
 
+func (b *entryBudget) taken() int { return int(b.total - b.free.Load()) }
+
 func (b *entryBudget) give(n uint32) { b.free.Add(int32(n)) }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -64,6 +65,32 @@ func TestBusyConnectionsTakeTurnsAtWhatIsScarce(t *testing.T) {
 			for i := range conns {
 				require.Less(t, slices.Index(order, i), 3*conns, "the first turn of connection %d, in %v", i, order)
 			}
+		})
+	}
+}
+
+func TestQueueEntriesAreNotScarceOnTheSoftDevice(t *testing.T) {
+	// Together they leave more requests unsignalled than a card's queue has entries.
+	const rounds = softSendDepth/4 - 4
+	const conns = cqEntries/rounds + 1
+	for _, transport := range []Transport{SHM, TCP} {
+		t.Run(string(transport), func(t *testing.T) {
+			checkResources(t)
+			config := Config{Transport: transport, PeerTimeout: time.Hour} // a heartbeat would retire them
+			ep, ln := open(t, config), listen(t, open(t, config))
+			var clients, servers [conns]*Conn
+			for i := range conns {
+				clients[i], servers[i] = connect(t, ep, ln)
+			}
+			for n := range rounds {
+				for i := range conns {
+					send(t, clients[i], n, 8)
+					expect(t, servers[i], n, 8)
+					send(t, servers[i], n, 8)
+					expect(t, clients[i], n, 8)
+				}
+			}
+			require.Greater(t, ep.Stats().InFlight, cqEntries)
 		})
 	}
 }

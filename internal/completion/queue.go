@@ -43,6 +43,8 @@ type Config struct {
 	Spin time.Duration
 	// BusyPoll makes a waiter poll until it is done, or meets the relay.
 	BusyPoll bool
+	// Backlog, if set, bounds the completions that the queue holds at the moment, for Drain.
+	Backlog func() int
 }
 
 // Stats counts the work of a Queue.
@@ -64,6 +66,7 @@ type Queue struct {
 	cq          driver.CQ
 	tag         uint32
 	sink        Sink
+	backlog     func() int
 	spin        time.Duration
 	busyPoll    bool
 	maxSpinners int32
@@ -110,6 +113,9 @@ func (ch *Channel) NewQueue(config Config, sink Sink) (*Queue, error) {
 		channel: ch, cq: cq, tag: tag, sink: sink, spin: config.Spin, busyPoll: config.BusyPoll,
 		maxSpinners: int32(min(2, runtime.GOMAXPROCS(0))),
 	}
+	if q.backlog = config.Backlog; q.backlog == nil {
+		q.backlog = cq.Entries
+	}
 	q.relay.enough = int32(max(2, runtime.GOMAXPROCS(0)))
 	q.armed.Store(true)
 	q.lease.init(q)
@@ -152,7 +158,7 @@ func (q *Queue) Poll() {
 // device had received by then.
 func (q *Queue) Drain() {
 	// More than the queue holds is other traffic, which might never pause.
-	for range q.cq.Entries()/PollBatch + turnPolls {
+	for range q.backlog()/PollBatch + turnPolls {
 		q.mu.Lock()
 		n, busy := q.poll()
 		q.mu.Unlock()

@@ -219,6 +219,16 @@ func TestABacklogIsDrainedWithNoFurtherEventOnEveryQueue(t *testing.T) {
 	}
 }
 
+func TestDrainTakesTheBacklogAndLeavesEndlessTraffic(t *testing.T) {
+	const backlog = 8192 // more than the device's size suggests
+	r := newRigs(t, 1, Config{Backlog: func() int { return backlog }})[0]
+	r.spinners.Add(1) // keeps the reactor away
+	r.complete(make([]uint64, 2*backlog)...)
+	r.Drain()
+	assert.GreaterOrEqual(t, r.Stats().Completions, uint64(backlog))
+	assert.Less(t, r.Stats().Completions, uint64(2*backlog))
+}
+
 func TestASinkThatReportsMoreIsCalledAgainWithNoEvent(t *testing.T) {
 	r := newRigs(t, 1, Config{})[0]
 	r.unserved.Store(3 * turnPolls)
