@@ -83,14 +83,8 @@ func (ch *channel) Events(tags []uint32) (int, error) {
 		return 0, errClosed
 	}
 	ch.draining = true
-	more := d.work()
-	// An event brings a poll, which does the rest, and perhaps a reply for the acks to ride on.
-	pollFollows := len(ch.raised) > 0
-	if d.owing && !pollFollows {
-		more = d.sendAcks() || more
-	}
-	if more && (d.sleepers > 0 || !pollFollows && d.budget > 0) {
-		d.kick()
+	if !d.leaveToPolls() {
+		ch.work()
 	}
 	ch.draining = false
 
@@ -105,6 +99,19 @@ func (ch *channel) Events(tags []uint32) (int, error) {
 		d.faults.eventsFetched.Add(int64(n))
 	}
 	return n, nil
+}
+
+func (ch *channel) work() {
+	d := ch.dev
+	more := d.work()
+	// An event brings a poll, which does the rest, and perhaps a reply for the acks to ride on.
+	pollFollows := len(ch.raised) > 0
+	if d.owing && !pollFollows {
+		more = d.sendAcks() || more
+	}
+	if more && (d.sleepers > 0 || !pollFollows && d.budget > 0) {
+		d.kick()
+	}
 }
 
 func (ch *channel) syncBell() {

@@ -139,7 +139,7 @@ func (d *Device) start(opts Options) (err error) {
 	if err = d.watch(int(d.bell), epoll.Readable, func(epoll.Events) { d.kicked = false }); err != nil {
 		return err
 	}
-	if err = d.openTimer(); err != nil || opts.NoListen {
+	if d.timers.fd, err = d.openTimer(d.expire); err != nil || opts.NoListen {
 		return err
 	}
 	return d.listen()
@@ -178,6 +178,7 @@ func (d *Device) release() error {
 			errs = append(errs, os.NewSyscallError("close", unix.Close(fd)))
 		}
 	}
+	errs = append(errs, d.streams.sockets.close())
 	if d.set != nil {
 		errs = append(errs, d.set.Close())
 	}
@@ -286,34 +287,5 @@ func (d *Device) keepEvents(events []driver.Event) {
 	if d.events = events; len(events) == 0 {
 		d.events = nil
 		d.eventBell.Clear()
-	}
-}
-
-// A freeList recycles queue entries, so that an idle queue owns none. What it has in excess is left
-// to the garbage collector.
-type freeList[T any] struct {
-	warm   []*T
-	excess sync.Pool
-}
-
-const warmEntries = 1024
-
-func (f *freeList[T]) get() *T {
-	if last := len(f.warm) - 1; last >= 0 {
-		entry := f.warm[last]
-		f.warm = f.warm[:last]
-		return entry
-	}
-	if entry, ok := f.excess.Get().(*T); ok {
-		return entry
-	}
-	return new(T)
-}
-
-func (f *freeList[T]) put(entry *T) {
-	if len(f.warm) < warmEntries {
-		f.warm = append(f.warm, entry)
-	} else {
-		f.excess.Put(entry)
 	}
 }

@@ -9,45 +9,58 @@ import (
 )
 
 const (
-	// A flood is floodPosts posts, each within floodGap of the end of the one before.
-	floodPosts = 4
-	floodGap   = 2 * time.Microsecond
+	// A post is quick if it comes within floodGap of the end of the one before. If something has
+	// arrived meanwhile it may be a reply, and has only replyGap.
+	floodGap = 10 * time.Microsecond
+	replyGap = 2 * time.Microsecond
+	// A quick post adds 1 to the level, and any other takes off pauseCost. A flood starts at
+	// floodLevel, and from maxLevel it outlasts one pause, such as a wait for credit.
+	floodLevel = 3
+	pauseCost  = 2
+	maxLevel   = floodLevel + pauseCost
 	// floodBytes is what a flood gathers for one write.
 	floodBytes = 64 << 10
 )
 
-// A flood notices posts to a stream that come faster than a system call returns, so that they can
-// share one. What it gathers waits for no timer and for no answer, only for the device's next turn.
+// A flood notices posts to a stream that come about as fast as a system call returns, so that they
+// can share one. What it gathers waits for no timer and for no answer, only for the device's next turn.
 type flood struct {
-	posts    int
-	gathered int // bytes, since the last transmit
-	last     time.Duration
+	level    int
+	gathered int           // bytes, since the last transmit
+	last     time.Duration // the end of the latest post
+	heard    bool          // from the peer, since then
 }
 
 // gathers reports whether a post of n bytes, which begins now, is left for a later transmit.
 func (f *flood) gathers(now time.Duration, n int) bool {
-	if now-f.last > floodGap {
-		f.posts = 0
+	if gap := now - f.last; gap <= replyGap || gap <= floodGap && !f.heard {
+		f.level = min(f.level+1, maxLevel)
+	} else {
+		f.level = max(f.level-pauseCost, 0)
 	}
-	f.posts = min(f.posts+1, floodPosts)
 	f.gathered += n
-	return f.posts == floodPosts && f.gathered < floodBytes
+	f.last, f.heard = now, false
+	return f.level >= floodLevel && f.gathered < floodBytes
 }
 
-// sendPosted is startSending for requests that have just been added to the queue.
-func (q *qp) sendPosted(wrs []driver.SendWR) {
+// sendPosted is startSending for requests that have just been added to the queue. If it returns a
+// wire, the caller must release the device's lock with unlockForWrite.
+func (q *qp) sendPosted(wrs []driver.SendWR) (unwritten *socketWire) {
 	d, l := q.dev, q.link
 	if l == nil || !l.stream || l.err != nil || q.attr.State != driver.StateRTS {
 		q.startSending()
-		return
+		return nil
 	}
+	l.awaitWrite()
 	if l.flood.gathers(d.now(), postSize(wrs)) {
 		q.schedule(l)
 		d.kick()
-	} else {
-		q.startSending()
+		return nil
 	}
-	l.flood.last = d.now()
+	if unwritten = q.sendAllButLast(); unwritten == nil {
+		l.flood.last = d.now()
+	}
+	return unwritten
 }
 
 func postSize(wrs []driver.SendWR) (n int) {

@@ -55,6 +55,7 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	if err := d.begin(CallPostSend); err != nil {
 		return 0, err
 	}
+	var unwritten *socketWire
 	switch {
 	case q.closed:
 		err = errClosed
@@ -64,11 +65,17 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 		if n = q.postExpress(wrs); n < len(wrs) {
 			var queued int
 			queued, err = q.enqueueAll(wrs[n:])
-			q.sendPosted(wrs[n : n+queued])
+			unwritten = q.sendPosted(wrs[n : n+queued])
 			n += queued
 		}
 	}
-	d.finish(CallPostSend)
+	if unwritten == nil {
+		d.unlock()
+	} else {
+		unwritten.unlockForWrite()
+		unwritten.writeUnlocked()
+	}
+	d.faults.exit(CallPostSend)
 	return n, d.rejected(err)
 }
 

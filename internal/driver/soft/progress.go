@@ -177,18 +177,28 @@ func (d *Device) tick(mustCheck bool) {
 	if d.timers.deadline != 0 && now >= d.timers.deadline {
 		d.expire()
 	}
-	interval := hotInterval
-	if (d.links > len(d.hot) || d.streams.running > 0) && !d.swamped {
-		interval = coldInterval
-	}
-	if mustCheck || now-d.lastCheck >= interval {
+	coldRings := d.links > len(d.hot) && len(d.neighbours.byGID) > 0
+	if mustCheck || now-d.lastCheck >= d.checkInterval(coldRings) {
 		d.lastCheck = now
 		d.check()
+	}
+	switch {
+	case mustCheck && d.socketsMuted():
+		d.checkSockets()
+	case !mustCheck && d.streams.running > 0 && now-d.streams.sockets.lastPoll >= d.checkInterval(true):
+		d.pollSockets(now)
 	}
 	if now-d.lastSweep >= sweepInterval {
 		d.lastSweep = now
 		d.sweep()
 	}
+}
+
+func (d *Device) checkInterval(cold bool) time.Duration {
+	if cold && !d.swamped {
+		return coldInterval
+	}
+	return hotInterval
 }
 
 // pump gives each hot link a turn until the budget is spent, and reports whether any could go on.
@@ -262,6 +272,7 @@ func (d *Device) sendAcks() (more bool) {
 // addSleeper notes a CQ that nobody may poll until its channel is readable.
 func (d *Device) addSleeper() {
 	d.sleepers++
+	d.unmuteSockets()
 	pending := d.owing && d.sendAcks()
 	for _, l := range d.hot {
 		if l.hot && (l.wire.doze() && !d.deaf || l.hasOutput() && !l.full) {
@@ -303,10 +314,14 @@ func (d *Device) settle() {
 		for c := range d.cqs {
 			c.failUsers()
 		}
-		for _, l := range d.hot {
-			if l.hot && l.hasOutput() && l.transmit(pollBytes) {
-				d.kick()
-			}
+		d.transmitHot()
+	}
+}
+
+func (d *Device) transmitHot() {
+	for _, l := range d.hot {
+		if l.hot && l.hasOutput() && l.transmit(pollBytes) {
+			d.kick()
 		}
 	}
 }

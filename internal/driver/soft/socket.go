@@ -31,11 +31,6 @@ const (
 	inputBytes  = 16 << 10
 	directBytes = 2 << 10
 	lookAhead   = 512
-
-	// Output is copied into the batch up to copyBytes, and is otherwise sent from where it is.
-	copyBytes  = 1 << 10
-	batchBytes = 32 << 10
-	batchParts = 256
 )
 
 // A socketWire is the wire of a stream link. While it is idle it owns no buffer.
@@ -50,128 +45,42 @@ type socketWire struct {
 
 	frame     header // of the payload that is arriving
 	remaining int
-	buffer    []byte // kept only while unread holds more than a carry
+	buffer    *input // kept only while unread holds more than a carry
 	unread    []byte
 	carry     [maxCarry]byte
 
+	batch       *batch // only while the link transmits
+	unlocked    unlockedWrite
 	backlog     []byte // output that the socket had no room for
 	backlogSent int
 	writeError  error // output is dropped, and the link ends with the input
 }
 
-// A batch is the output for one system call.
-type batch struct {
-	copied []byte
-	sealed int // how much of copied is in parts
-	parts  [][]byte
-	size   int
-}
+type input [inputBytes]byte
 
-func (b *batch) seal() {
-	if len(b.copied) > b.sealed {
-		b.parts, b.sealed = append(b.parts, b.copied[b.sealed:]), len(b.copied)
-	}
-}
-
-func (w *socketWire) send(h *header, payload [][]byte, n int) bool {
-	b := &w.link.dev.streams.batch
-	head := prefixSize + headerSize(h.flags)
-	if b.size >= streamStep || len(b.copied)+head+copyBytes > batchBytes || len(b.parts) >= batchParts {
-		w.flush()
-	}
-	if w.fd < 0 || w.backlog != nil {
-		return false
-	}
-	if b.copied == nil {
-		b.copied = make([]byte, 0, batchBytes)
-	}
-	at := len(b.copied)
-	b.copied = b.copied[:at+head]
-	binary.LittleEndian.PutUint32(b.copied[at:], uint32(n))
-	h.encode(b.copied[at+prefixSize:])
-	b.size += head + n
-	if n > copyBytes {
-		b.seal()
-		b.parts = append(b.parts, payload...)
-	} else if n > 0 {
-		for _, span := range payload {
-			b.copied = append(b.copied, span...)
-		}
-	}
-	return true
-}
-
-func (w *socketWire) flush() {
-	b := &w.link.dev.streams.batch
-	if b.size == 0 {
-		return
-	}
-	b.seal()
-	if written := w.write(b.parts, b.size); written < b.size {
-		// The rest is copied, since its owner may reuse it once a failure or a reset has ended its request.
-		shared := &w.link.dev.streams
-		w.backlog, shared.spareBacklog = slices.Grow(shared.spareBacklog, b.size-written), nil
-		for _, part := range b.parts {
-			skip := min(written, len(part))
-			w.backlog, written = append(w.backlog, part[skip:]...), written-skip
-		}
-		w.await(socketEvents | epoll.Writable)
-	}
-	clear(b.parts)
-	*b = batch{copied: b.copied[:0], parts: b.parts[:0]}
-}
-
-// write returns how many of size bytes are disposed of.
-func (w *socketWire) write(parts [][]byte, size int) int {
-	if w.writeError != nil {
-		return size
-	}
-	beforeSending()
-	n, errno := w.transfer(unix.SYS_SENDMSG, parts)
-	switch errno {
-	case 0:
-		return n
-	case unix.EAGAIN:
-		return 0
-	}
-	w.failOutput(os.NewSyscallError("sendmsg", errno))
-	return size
-}
-
-// failOutput ends the input too, after what has already arrived.
-func (w *socketWire) failOutput(err error) {
-	w.writeError, w.backlog, w.readable, w.hungUp = err, nil, true, true
-	w.link.wake()
-	w.link.dev.kick()
-}
-
-func (w *socketWire) await(events epoll.Events) {
-	if err := w.link.dev.rewatch(w.fd, events); err != nil {
-		w.failOutput(err)
-	}
-}
+// vectors is scratch space for system calls.
+type vectors []unix.Iovec
 
 // transfer calls sendmsg or recvmsg. Neither blocks, so the scheduler need not know.
-func (w *socketWire) transfer(trap uintptr, parts [][]byte) (int, syscall.Errno) {
+func (v *vectors) transfer(trap uintptr, fd int, parts [][]byte) (int, syscall.Errno) {
 	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 	if len(parts) == 1 { // the calls that take no vector are cheaper
 		plain := uintptr(unix.SYS_RECVFROM)
 		if trap == unix.SYS_SENDMSG {
 			plain = unix.SYS_SENDTO
 		}
-		n, _, errno := unix.RawSyscall6(plain, uintptr(w.fd),
+		n, _, errno := unix.RawSyscall6(plain, uintptr(fd),
 			uintptr(unsafe.Pointer(unsafe.SliceData(parts[0]))), uintptr(len(parts[0])), flags, 0, 0)
 		return int(n), errno
 	}
-	shared := &w.link.dev.streams
-	shared.vectors = slices.Grow(shared.vectors[:0], len(parts))[:len(parts)]
+	*v = slices.Grow((*v)[:0], len(parts))[:len(parts)]
 	for i, part := range parts {
-		shared.vectors[i].Base = unsafe.SliceData(part)
-		shared.vectors[i].SetLen(len(part))
+		(*v)[i].Base = unsafe.SliceData(part)
+		(*v)[i].SetLen(len(part))
 	}
-	message := unix.Msghdr{Iov: &shared.vectors[0]}
+	message := unix.Msghdr{Iov: &(*v)[0]}
 	message.SetIovlen(len(parts))
-	n, _, errno := unix.RawSyscall(trap, uintptr(w.fd), uintptr(unsafe.Pointer(&message)), flags)
+	n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags)
 	return int(n), errno
 }
 
@@ -180,19 +89,6 @@ func (w *socketWire) ready(events epoll.Events) {
 	w.hungUp = w.hungUp || events&^(epoll.Readable|epoll.Writable) != 0
 	w.writeBacklog()
 	w.link.wake()
-}
-
-func (w *socketWire) writeBacklog() {
-	if w.backlog == nil {
-		return
-	}
-	whole, rest := w.backlog, w.backlog[w.backlogSent:]
-	if n := w.write([][]byte{rest}, len(rest)); n < len(rest) {
-		w.backlogSent += n
-		return
-	}
-	w.link.dev.streams.spareBacklog, w.backlog, w.backlogSent = whole[:0], nil, 0
-	w.await(socketEvents)
 }
 
 func (w *socketWire) receive() (more bool) {
@@ -214,7 +110,8 @@ func (w *socketWire) receive() (more bool) {
 	w.stopped = more
 	if w.buffer != nil && len(w.unread) <= maxCarry {
 		w.unread = w.carry[:copy(w.carry[:], w.unread)]
-		d.streams.spare, w.buffer = w.buffer, nil
+		d.streams.inputs.put(w.buffer)
+		w.buffer = nil
 	}
 	if err != nil && (!d.cut || errors.Is(err, errProtocol)) {
 		w.finish(err)
@@ -263,11 +160,9 @@ func (w *socketWire) read() (int, error) {
 	l := &w.link
 	d := l.dev
 	if w.buffer == nil {
-		if w.buffer, d.streams.spare = d.streams.spare, nil; w.buffer == nil {
-			w.buffer = make([]byte, inputBytes)
-		}
+		w.buffer = d.streams.inputs.get()
 	}
-	w.unread = w.buffer[:copy(w.buffer, w.unread)]
+	w.unread = w.buffer[:copy(w.buffer[:], w.unread)]
 	room, direct := w.buffer[len(w.unread):], 0
 	var q *qp
 	if w.remaining >= directBytes {
@@ -280,13 +175,13 @@ func (w *socketWire) read() (int, error) {
 	}
 	d.spans = append(d.spans, room)
 
-	n, errno := w.transfer(unix.SYS_RECVMSG, d.spans)
+	n, errno := d.streams.vectors.transfer(unix.SYS_RECVMSG, w.fd, d.spans)
 	if errno != 0 || n == 0 {
 		w.readable = errno != unix.EAGAIN
 		return 0, w.readError(errno)
 	}
 	w.readable = w.hungUp || n == direct+len(room)
-	w.delivered, d.streams.latest, d.moved = true, w, true
+	w.delivered, l.flood.heard, d.streams.latest, d.moved = true, true, w, true
 	placed := min(n, direct)
 	if q != nil {
 		q.placed(&w.frame, placed)
@@ -315,6 +210,7 @@ func (w *socketWire) unused() {}
 func (w *socketWire) finish(reason error) {
 	l := &w.link
 	if l.err == nil && w.fd >= 0 {
+		l.awaitWrite()
 		w.writeBacklog()
 		for _, q := range l.qps {
 			q.fatal()
@@ -332,19 +228,20 @@ func (w *socketWire) close() {
 	if w.fd < 0 {
 		return
 	}
+	w.link.awaitWrite()
 	// Closing a socket with unread input resets the connection, which discards unsent output.
 	_ = unix.Shutdown(w.fd, unix.SHUT_WR) // the peer may have gone
 	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {
 		sink := [][]byte{make([]byte, inputBytes)}
 		for left := unread + pollBytes; left > 0; {
-			n, errno := w.transfer(unix.SYS_RECVMSG, sink)
+			n, errno := shared.vectors.transfer(unix.SYS_RECVMSG, w.fd, sink)
 			if errno != 0 || n == 0 {
 				break
 			}
 			left -= n
 		}
 	}
-	w.link.dev.discard(w.fd)
+	shared.sockets.discard(w.fd)
 	shared.running--
 	w.fd, w.buffer, w.unread, w.backlog, w.readable = -1, nil, nil, nil, false
 }

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/epoll"
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
@@ -21,12 +21,14 @@ type streams struct {
 	byAlias map[driver.GID]*Stream
 	serial  uint64
 	running int
+	sockets socketSet
 	latest  *socketWire // the last to deliver, which a spinning poll reads without asking epoll
 
-	spare        []byte // an input buffer
+	inputs       spares[input]
+	batches      spares[batch]
 	spareBacklog []byte
-	batch        batch // the output of the link that is transmitting
-	vectors      []unix.Iovec
+	vectors      vectors
+	writes       sync.WaitGroup // the unlocked ones
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose
@@ -82,7 +84,7 @@ func (s *Stream) Start(fd int) error {
 	s.started = true
 	err := prepareSocket(fd)
 	if err == nil {
-		err = d.watch(fd, socketEvents, w.ready)
+		err = d.watchSocket(fd, w)
 	}
 	if err != nil {
 		_ = unix.Close(fd) // err says what is wrong with it
@@ -98,8 +100,6 @@ func (s *Stream) Start(fd int) error {
 	}
 	return nil
 }
-
-const socketEvents = epoll.Readable | epoll.PeerClosed
 
 func prepareSocket(fd int) error {
 	kind, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)

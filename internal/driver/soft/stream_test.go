@@ -205,8 +205,8 @@ func TestBusyStreamsTakeTurns(t *testing.T) {
 		}
 		p.write(all)
 	}
-	n.dev.check() // two looks at epoll find them all
-	n.dev.check()
+	n.dev.checkSockets() // two looks at epoll find them all
+	n.dev.checkSockets()
 	received := make(map[uint32]int)
 	for range streams * each {
 		wc := n.next()

@@ -4,6 +4,7 @@ package soft
 
 import (
 	"container/heap"
+	"errors"
 	"os"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/epoll"
 )
 
-// timers holds every deadline of a context. A deadline is a time since the epoch, or 0 for none.
+// timers holds the deadlines of a context's work. A deadline is a time since the epoch, or 0 for none.
 type timers struct {
 	deadline time.Duration // the earliest, which fd is set for
 	paused   pauseHeap
@@ -21,12 +22,25 @@ type timers struct {
 	fd       int
 }
 
-func (d *Device) openTimer() (err error) {
-	d.timers.fd, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+// openTimer returns a watched descriptor, which the caller closes, or else -1.
+func (d *Device) openTimer(expire func()) (int, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
-		return os.NewSyscallError("timerfd_create", err)
+		return -1, os.NewSyscallError("timerfd_create", err)
 	}
-	return d.watch(d.timers.fd, epoll.Readable, func(epoll.Events) { d.expire() })
+	if err := d.watch(fd, epoll.Readable, func(epoll.Events) { expire() }); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+// setTimer sets a descriptor for a deadline, or stops it.
+func (d *Device) setTimer(fd int, deadline time.Duration) {
+	var spec unix.ItimerSpec
+	if deadline != 0 {
+		spec.Value = unix.NsecToTimespec(int64(max(deadline-d.now(), 1)))
+	}
+	_ = unix.TimerfdSettime(fd, 0, &spec, nil) // fails only for bad arguments
 }
 
 func earlier(a, b time.Duration) time.Duration {
@@ -43,15 +57,10 @@ func (d *Device) retime() {
 	if len(t.paused) > 0 {
 		next = earlier(next, t.paused[0].out.resumeAt)
 	}
-	if next == t.deadline {
-		return
+	if next != t.deadline {
+		t.deadline = next
+		d.setTimer(t.fd, next)
 	}
-	t.deadline = next
-	var spec unix.ItimerSpec
-	if next != 0 {
-		spec.Value = unix.NsecToTimespec(int64(max(next-d.now(), 1)))
-	}
-	_ = unix.TimerfdSettime(t.fd, 0, &spec, nil) // fails only for bad arguments
 }
 
 func (d *Device) expire() {

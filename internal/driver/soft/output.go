@@ -1,0 +1,148 @@
+//go:build linux
+
+package soft
+
+import (
+	"encoding/binary"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/epoll"
+)
+
+const (
+	// Output is copied into the batch up to copyBytes, and is otherwise sent from where it is.
+	copyBytes  = 1 << 10
+	batchBytes = 32 << 10
+	batchParts = 256
+)
+
+// A batch is the output for one system call.
+type batch struct {
+	copied  []byte
+	sealed  int // how much of copied is in parts
+	parts   [][]byte
+	size    int
+	vectors vectors
+}
+
+func (b *batch) seal() {
+	if len(b.copied) > b.sealed {
+		b.parts, b.sealed = append(b.parts, b.copied[b.sealed:]), len(b.copied)
+	}
+}
+
+// write sends b and frees it. It needs no lock.
+//
+// What found no room is appended to spare, since its owner may reuse it once a failure or a reset
+// has ended its request.
+func (w *socketWire) write(b *batch, spare []byte) (rest []byte, errno syscall.Errno) {
+	b.seal()
+	written, errno := b.vectors.send(w.fd, b.parts)
+	if errno == 0 && written < b.size {
+		rest = slices.Grow(spare, b.size-written)
+		for _, part := range b.parts {
+			skip := min(written, len(part))
+			rest, written = append(rest, part[skip:]...), written-skip
+		}
+	}
+	clear(b.parts)
+	b.copied, b.sealed, b.parts, b.size = b.copied[:0], 0, b.parts[:0], 0
+	w.link.dev.streams.batches.put(b)
+	return rest, errno
+}
+
+func (w *socketWire) send(h *header, payload [][]byte, n int) bool {
+	w.link.awaitWrite()
+	head := prefixSize + headerSize(h.flags)
+	if b := w.batch; b != nil && (b.size >= streamStep || len(b.copied)+head+copyBytes > batchBytes || len(b.parts) >= batchParts) {
+		w.flush()
+	}
+	if w.fd < 0 || w.backlog != nil {
+		return false
+	}
+	if w.writeError != nil {
+		return true
+	}
+	if w.batch == nil {
+		w.batch = w.link.dev.streams.batches.get()
+		w.batch.copied = slices.Grow(w.batch.copied, batchBytes)
+	}
+	b := w.batch
+	at := len(b.copied)
+	b.copied = b.copied[:at+head]
+	binary.LittleEndian.PutUint32(b.copied[at:], uint32(n))
+	h.encode(b.copied[at+prefixSize:])
+	b.size += head + n
+	if n > copyBytes {
+		b.seal()
+		b.parts = append(b.parts, payload...)
+	} else if n > 0 {
+		for _, span := range payload {
+			b.copied = append(b.copied, span...)
+		}
+	}
+	return true
+}
+
+func (w *socketWire) flush() {
+	if b := w.batch; b != nil {
+		w.batch = nil
+		shared := &w.link.dev.streams
+		rest, errno := w.write(b, shared.spareBacklog)
+		if rest != nil {
+			shared.spareBacklog = nil
+		}
+		w.wrote(rest, errno)
+	}
+}
+
+// wrote acts on the outcome of a batch.
+func (w *socketWire) wrote(rest []byte, errno syscall.Errno) {
+	if errno != 0 {
+		w.failOutput(os.NewSyscallError("sendmsg", errno))
+	} else if rest != nil {
+		w.backlog = rest
+		w.await(socketEvents | epoll.Writable)
+	}
+}
+
+func (w *socketWire) writeBacklog() {
+	if w.backlog == nil {
+		return
+	}
+	shared := &w.link.dev.streams
+	n, errno := shared.vectors.send(w.fd, [][]byte{w.backlog[w.backlogSent:]})
+	if errno != 0 {
+		w.wrote(nil, errno)
+	} else if w.backlogSent += n; w.backlogSent == len(w.backlog) {
+		shared.spareBacklog, w.backlog, w.backlogSent = w.backlog[:0], nil, 0
+		w.await(socketEvents)
+	}
+}
+
+// failOutput ends the input too, after what has already arrived.
+func (w *socketWire) failOutput(err error) {
+	w.writeError, w.backlog, w.readable, w.hungUp = err, nil, true, true
+	w.link.wake()
+	w.link.dev.kick()
+}
+
+func (w *socketWire) await(events epoll.Events) {
+	if err := w.link.dev.streams.sockets.rewatch(w.fd, events); err != nil {
+		w.failOutput(err)
+	}
+}
+
+// send returns how many bytes found room.
+func (v *vectors) send(fd int, parts [][]byte) (int, syscall.Errno) {
+	beforeSending()
+	n, errno := v.transfer(unix.SYS_SENDMSG, fd, parts)
+	if errno == unix.EAGAIN {
+		return 0, 0
+	}
+	return n, errno
+}
