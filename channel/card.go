@@ -18,8 +18,8 @@ import (
 const (
 	// cqEntries, like maxSlots, is one short of a power of two, which mlx5 would double.
 	cqEntries = 8191
-	// softCQEntries is more than busy connections use. The soft device allocates only those in use,
-	// and with few to go round, each would cost an ack and a write of its own.
+	// softCQEntries is more than busy connections use. The soft device's queue grows only as it fills,
+	// and with few entries to go round, each would cost an ack and a write of its own.
 	softCQEntries = 1 << 20
 	// maxReserve is how many frames can be staged at once when the pinned pool has no room.
 	maxReserve = 8

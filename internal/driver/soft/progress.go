@@ -148,7 +148,7 @@ func (d *Device) poll(c *cq, room int) (busy bool) {
 	if d.budget = room - c.count(); d.budget <= 0 && (room == 0 || d.polls%maxStride == 0) {
 		d.budget = 1 // a CQ that local completions keep full must not shut out the links
 	}
-	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 {
+	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 || d.socketsMuted() {
 		d.tick(false)
 	}
 	if s := d.streams.latest; s != nil && c.count() == 0 && (d.sleepers == 0 || d.idle) {
@@ -177,16 +177,17 @@ func (d *Device) tick(mustCheck bool) {
 	if d.timers.deadline != 0 && now >= d.timers.deadline {
 		d.expire()
 	}
-	coldRings := d.links > len(d.hot) && len(d.neighbours.byGID) > 0
-	if mustCheck || now-d.lastCheck >= d.checkInterval(coldRings) {
-		d.lastCheck = now
-		d.check()
-	}
+	// This comes first, as the look at the device's set may unmute the sockets without finding them.
 	switch {
 	case mustCheck && d.socketsMuted():
 		d.checkSockets()
 	case !mustCheck && d.streams.running > 0 && now-d.streams.sockets.lastPoll >= d.checkInterval(true):
 		d.pollSockets(now)
+	}
+	coldRings := d.links > len(d.hot) && len(d.neighbours.byGID) > 0
+	if mustCheck || now-d.lastCheck >= d.checkInterval(coldRings) {
+		d.lastCheck = now
+		d.check()
 	}
 	if now-d.lastSweep >= sweepInterval {
 		d.lastSweep = now

@@ -44,10 +44,25 @@ func TestWatcherLeavesArrivalsToThePoller(t *testing.T) {
 }
 
 func TestChangeOfStateFirstTakesWhatMutedSocketsHold(t *testing.T) {
+	for _, expired := range []bool{false, true} {
+		p := newMutedPeer(t)
+		p.write(sendFrame(p.qp.Num(), 0, []byte("hello")))
+		if expired {
+			p.dev.muteUntil(1)
+			p.True(readable(p.channel.FD(), patience))
+		}
+		p.NoError(p.qp.Modify(driver.QPAttr{State: driver.StateError}, driver.AttrState))
+		p.Equal(1, p.cq.(*cq).count())
+		p.expectText("hello")
+	}
+}
+
+func TestFirstPollAfterASpinLooksAtMutedSockets(t *testing.T) {
 	p := newMutedPeer(t)
 	p.write(sendFrame(p.qp.Num(), 0, []byte("hello")))
-	p.NoError(p.qp.Modify(driver.QPAttr{State: driver.StateError}, driver.AttrState))
-	p.expectText("hello")
+	p.dev.countdown, p.dev.streams.sockets.lastPoll = maxStride, -hotInterval
+	p.poll()
+	p.Len(p.polled, 1)
 }
 
 func TestPollsKeepTheSocketsMuted(t *testing.T) {
