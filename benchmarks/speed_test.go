@@ -88,6 +88,7 @@ func BenchmarkConns(b *testing.B) {
 				j.Conns = conns
 				b.Run(fmt.Sprintf("work=%s/conns=%d/on=%s", work.kind, conns, on), func(b *testing.B) {
 					b.ReportMetric(growth(b, j)/float64(conns), "resident-B/conn")
+					b.ReportMetric(hostLoadTime(), "host-load-ns")
 				})
 			}
 		}
@@ -100,6 +101,7 @@ func BenchmarkMemoryBySize(b *testing.B) {
 	for _, size := range series(64, 4, 256<<20, 256) {
 		b.Run("size="+units.Size(size), func(b *testing.B) {
 			b.ReportMetric(growth(b, job("shm", bench.OneWay, size)), "resident-B")
+			b.ReportMetric(hostCopyTime(size), "host-copy-ns")
 		})
 	}
 }
