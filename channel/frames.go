@@ -48,11 +48,23 @@ func (c *Conn) checkTrailer(t *wire.Trailer) error {
 	if moved {
 		c.wakeSenders()
 	}
-	// Shared memory has no latency to cover, and more buffers in flight fall out of the cache.
-	if t.Flags&wire.FlagStarved != 0 && c.inbox.size == 0 && (c.card.transport != SHM || t.Kind == wire.KindAnnounce) {
+	if t.Flags&wire.FlagStarved != 0 && c.windowLimits(t.Kind) {
 		c.growWindow()
 	}
 	return err
+}
+
+// windowLimits reports whether the window, and not our reader, held up the sender of a frame.
+func (c *Conn) windowLimits(kind wire.Kind) bool {
+	large := kind == wire.KindAnnounce
+	if c.card.transport == SHM { // it has no latency to cover, and more buffers in flight fall out of the cache
+		return large && c.inbox.size == 0
+	}
+	if c.inbox.size == 0 {
+		return true
+	}
+	first := c.inbox.at(0).large
+	return large && first != nil && !first.lazy // it is still on its way
 }
 
 // growWindow is for a sender that had to wait although our reader keeps up.

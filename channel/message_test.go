@@ -19,6 +19,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/noise"
 )
@@ -497,6 +498,38 @@ func TestSlowReaderBlocksOnlyItsOwnSender(t *testing.T) {
 		require.NoError(t, stuck.Close())
 		require.ErrorIs(t, <-blocked, net.ErrClosed)
 	})
+}
+
+func TestWindowGrowsBehindAMessageOnItsWayButNotBehindAnUnreadOne(t *testing.T) {
+	const eager, lazy = defaultWindow / 2, 4 * defaultWindow
+	for name, arrived := range map[string]bool{"on its way": false, "unread": true} {
+		t.Run(name, func(t *testing.T) {
+			checkResources(t)
+			config, _ := simulatedCard("a", nil)
+			peer, faults := simulatedCard("b", nil)
+			client, server := connect(t, open(t, config), listen(t, open(t, peer)))
+			want := defaultWindow
+			if !arrived {
+				want *= 2
+				faults.HoldCompletions(soft.SendCompletions) // of the read that fetches it
+			}
+			send(t, client, 1, eager)
+			if arrived {
+				until(t, server, server.inbox.ready)
+			}
+			sent := sendAsync(testContext(t), t, client, 2, lazy)
+			window := 0
+			until(t, server, func() bool {
+				window = server.recvCredit.Window()
+				return server.inbox.size == 2
+			})
+			faults.ReleaseCompletions()
+			expect(t, server, 1, eager)
+			expect(t, server, 2, lazy)
+			require.NoError(t, <-sent)
+			require.Equal(t, want, window)
+		})
+	}
 }
 
 func TestWindowGrowsForAReaderThatKeepsUp(t *testing.T) {
