@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"bytes"
 	"encoding/binary"
 	"os"
 	"slices"
@@ -37,21 +38,25 @@ func (b *batch) seal() {
 
 // write sends b and frees it. It needs no lock.
 //
-// What found no room is appended to spare, since its owner may reuse it once a failure or a reset
-// has ended its request.
-func (w *socketWire) write(b *batch, spare []byte) (rest []byte, errno syscall.Errno) {
+// What found no room is copied, since its owner may reuse it once a failure or a reset has ended
+// its request.
+func (w *socketWire) write(b *batch) (rest *bytes.Buffer, errno syscall.Errno) {
+	shared := &w.link.dev.streams
 	b.seal()
 	written, errno := b.vectors.send(w.fd, b.parts)
 	if errno == 0 && written < b.size {
-		rest = slices.Grow(spare, b.size-written)
+		rest = shared.backlogs.get()
+		rest.Reset()
+		rest.Grow(b.size - written)
 		for _, part := range b.parts {
 			skip := min(written, len(part))
-			rest, written = append(rest, part[skip:]...), written-skip
+			rest.Write(part[skip:])
+			written -= skip
 		}
 	}
 	clear(b.parts)
 	b.copied, b.sealed, b.parts, b.size = b.copied[:0], 0, b.parts[:0], 0
-	w.link.dev.streams.batches.put(b)
+	shared.batches.put(b)
 	return rest, errno
 }
 
@@ -91,17 +96,12 @@ func (w *socketWire) send(h *header, payload [][]byte, n int) bool {
 func (w *socketWire) flush() {
 	if b := w.batch; b != nil {
 		w.batch = nil
-		shared := &w.link.dev.streams
-		rest, errno := w.write(b, shared.spareBacklog)
-		if rest != nil {
-			shared.spareBacklog = nil
-		}
-		w.wrote(rest, errno)
+		w.wrote(w.write(b))
 	}
 }
 
 // wrote acts on the outcome of a batch.
-func (w *socketWire) wrote(rest []byte, errno syscall.Errno) {
+func (w *socketWire) wrote(rest *bytes.Buffer, errno syscall.Errno) {
 	if errno != 0 {
 		w.failOutput(os.NewSyscallError("sendmsg", errno))
 	} else if rest != nil {
@@ -115,11 +115,12 @@ func (w *socketWire) writeBacklog() {
 		return
 	}
 	shared := &w.link.dev.streams
-	n, errno := shared.vectors.send(w.fd, [][]byte{w.backlog[w.backlogSent:]})
+	n, errno := shared.vectors.send(w.fd, [][]byte{w.backlog.Bytes()})
 	if errno != 0 {
 		w.wrote(nil, errno)
-	} else if w.backlogSent += n; w.backlogSent == len(w.backlog) {
-		shared.spareBacklog, w.backlog, w.backlogSent = w.backlog[:0], nil, 0
+	} else if w.backlog.Next(n); w.backlog.Len() == 0 {
+		shared.backlogs.put(w.backlog)
+		w.backlog = nil
 		w.await(socketEvents)
 	}
 }

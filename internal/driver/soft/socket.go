@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -49,11 +50,10 @@ type socketWire struct {
 	unread    []byte
 	carry     [maxCarry]byte
 
-	batch       *batch // only while the link transmits
-	unlocked    unlockedWrite
-	backlog     []byte // output that the socket had no room for
-	backlogSent int
-	writeError  error // output is dropped, and the link ends with the input
+	batch      *batch // only while the link transmits
+	unlocked   unlockedWrite
+	backlog    *bytes.Buffer // output that the socket had no room for
+	writeError error         // output is dropped, and the link ends with the input
 }
 
 type input [inputBytes]byte

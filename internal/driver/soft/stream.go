@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -24,11 +25,11 @@ type streams struct {
 	sockets socketSet
 	latest  *socketWire // the last to deliver, which a spinning poll reads without asking epoll
 
-	inputs       spares[input]
-	batches      spares[batch]
-	spareBacklog []byte
-	vectors      vectors
-	writes       sync.WaitGroup // the unlocked ones
+	inputs   spares[input]
+	batches  spares[batch]
+	backlogs spares[bytes.Buffer]
+	vectors  vectors
+	writes   sync.WaitGroup // the unlocked ones
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose

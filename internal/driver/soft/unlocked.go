@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"bytes"
 	"sync"
 	"syscall"
 	"time"
@@ -15,7 +16,7 @@ import (
 type unlockedWrite struct {
 	running sync.Mutex // ranks below the device's lock, and guards the rest
 	batch   *batch
-	rest    []byte
+	rest    *bytes.Buffer
 	errno   syscall.Errno
 	ended   time.Duration
 }
@@ -52,7 +53,7 @@ func (w *socketWire) unlockForWrite() {
 
 func (w *socketWire) writeUnlocked() {
 	u, d := &w.unlocked, w.link.dev
-	rest, errno := w.write(u.batch, nil)
+	rest, errno := w.write(u.batch)
 	u.batch, u.rest, u.errno, u.ended = nil, rest, errno, d.now()
 	d.streams.writes.Done()
 	u.running.Unlock()
