@@ -46,7 +46,9 @@ func (c *Cond) wakeAll() {
 		if s.seat != nil {
 			s.seat.wake()
 		} else {
-			s.queue.relay.woken.Add(1)
+			if s.queue != nil {
+				s.queue.relay.woken.Add(1)
+			}
 			s.wake <- struct{}{}
 		}
 	}
@@ -55,12 +57,16 @@ func (c *Cond) wakeAll() {
 
 // Wait unlocks mu until Broadcast is called or ctx ends. Meanwhile it polls q for a while, and
 // then parks. It may return nil for no reason, so the caller checks its condition in a loop.
+// The queue may be nil or closed: then Wait only sleeps.
 func (c *Cond) Wait(ctx context.Context, q *Queue, mu *sync.Mutex) error {
 	done := ctx.Done()
 	if done != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
 	c.wanted = true
+	if q == nil || q.ended.Load() {
+		return c.sleep(ctx, mu)
+	}
 	relayed := q.relay.pass()
 	if !relayed && c.shouldSpin(q) {
 		seen := c.changes.Load()
@@ -151,6 +157,25 @@ func (c *Cond) park(ctx context.Context, q *Queue, mu *sync.Mutex, relayed bool)
 	if woken {
 		return nil
 	}
+	return ctx.Err()
+}
+
+func (c *Cond) sleep(ctx context.Context, mu *sync.Mutex) error {
+	s := &sleeper{next: c.sleepers, wake: make(chan struct{}, 1)}
+	if s.next != nil {
+		s.next.prev = s
+	}
+	c.sleepers = s
+	mu.Unlock()
+	select {
+	case <-s.wake:
+	case <-ctx.Done():
+	}
+	mu.Lock()
+	if s.woken {
+		return nil
+	}
+	c.unlink(s)
 	return ctx.Err()
 }
 

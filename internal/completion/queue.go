@@ -72,6 +72,7 @@ type Queue struct {
 	maxSpinners int32
 
 	armed    atomic.Bool // written under mu
+	ended    atomic.Bool // closed
 	owed     atomic.Bool
 	posted   atomic.Bool // since a spinner last looked
 	crowded  atomic.Bool // by goroutines that never block
@@ -304,6 +305,7 @@ func (q *Queue) Close() error {
 		return fmt.Errorf("destroy completion queue: %w", err)
 	}
 	q.closed, q.stopped = true, true
+	q.ended.Store(true)
 	q.lease.timer.Stop()
 	delete(q.channel.queues, q.tag)
 	return nil
