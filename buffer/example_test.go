@@ -34,6 +34,24 @@ func ExamplePool() {
 	// 0 in use
 }
 
+func ExampleRing() {
+	dev := must(device.Open(nil))
+	defer dev.Close()
+	ring := must(buffer.NewRing(dev, &buffer.RingConfig{Size: 64 << 10}))
+
+	kept := must(ring.Alloc(context.Background(), 4))
+	defer kept.Release()
+	copy(kept.Bytes(), "kept")
+	for range 1000 { // many times the ring's size goes past the buffer that is held
+		b := must(ring.Alloc(context.Background(), 1500))
+		clear(b.Bytes())
+		b.Release()
+	}
+	fmt.Printf("%s, %d in use\n", kept.Bytes(), ring.Stats().Buffers)
+	// Output:
+	// kept, 1 in use
+}
+
 func ExampleRegister() {
 	dev := must(device.Open(nil))
 	defer dev.Close()

@@ -11,7 +11,8 @@ import (
 
 const defaultLimit = 64 << 20
 
-// ErrExhausted is the error of [Pool.TryAlloc] when the pool is at its limit.
+// ErrExhausted is the error of [Pool.TryAlloc] and [Ring.TryAlloc] when there is no room, or when
+// others are waiting for it.
 var ErrExhausted = mem.ErrExhausted
 
 // A Pool hands out buffers of any size, from registered memory outside the Go heap. It starts
@@ -35,27 +36,40 @@ type PoolConfig struct {
 // NewPool creates a pool on dev. Its buffers also work on other devices, where their memory is
 // registered on first use.
 func NewPool(dev *device.Device, config *PoolConfig) (*Pool, error) {
-	limit := defaultLimit
 	if config != nil && config.Limit < 0 {
 		return nil, fmt.Errorf("create buffer pool: Limit is %d, and cannot be negative", config.Limit)
-	} else if config != nil && config.Limit > 0 {
-		limit = config.Limit
-	} else if locked, ok := mem.MemlockLimit(); ok && dev != nil && dev.Info().Name != device.Soft {
-		limit = int(max(1, min(locked/2, defaultLimit)))
 	}
 	d := (*verbs.Device)(dev)
 	if err := d.Enter(); err != nil {
 		return nil, err
 	}
 	defer d.Leave()
-	blocks := mem.NewPool(mem.PoolConfig{Limit: limit, Access: d.LocalAccess(), Domain: d.Domain()})
+	limit := withinMemlock(d, defaultLimit, 2)
+	if config != nil && config.Limit > 0 {
+		limit = config.Limit
+	}
+	blocks := mem.NewPool(mem.PoolConfig{
+		Limit: limit, Access: d.LocalAccess(), Domain: d.Domain(),
+		Arenas: pinsMemory(d), Node: mem.DeviceNode(d.Attr().Name),
+	})
 	return &Pool{blocks, d.Adopt(verbs.StageMemory, "buffer pool", blocks.Close)}, nil
 }
 
-// Alloc returns a buffer of n bytes, which may be 0. One of 4 KiB or more starts on a page.
+func pinsMemory(d *verbs.Device) bool { return d.Attr().Name != device.Soft }
+
+// withinMemlock caps size at one of so many parts of the limit on locked memory, if d is subject to it.
+func withinMemlock(d *verbs.Device, size, parts uint64) int {
+	if locked, ok := mem.MemlockLimit(); ok && pinsMemory(d) {
+		size = max(1, min(size, locked/parts))
+	}
+	return int(size)
+}
+
+// Alloc returns a buffer of n bytes, which may be 0. One of 4 KiB or more starts on a 4 KiB boundary.
 //
-// While the pool is at its limit, Alloc waits for releases or for ctx to end. It fails at once if
-// n is above the limit, and with a [*device.MemlockError] if the system refuses more memory.
+// While the pool is at its limit, Alloc waits for releases or for ctx to end. Callers are served
+// in the order in which they came. It fails at once if n is above the limit, and with a
+// [*device.MemlockError] if the system refuses more memory.
 func (p *Pool) Alloc(ctx context.Context, n int) (Buffer, error) {
 	return wholeBlock(p.blocks.Get(ctx, n))
 }
@@ -70,7 +84,7 @@ func wholeBlock(block *mem.Block, err error) (Buffer, error) {
 	return Buffer(block.Buffer(block.Bytes(), nil)), nil
 }
 
-// PoolStats is a snapshot of a Pool.
+// PoolStats is a snapshot of a Pool or a Ring.
 type PoolStats struct {
 	Registered int    // bytes, which GOMEMLIMIT does not count
 	InUse      int    // bytes that handles and requests hold, with each size rounded up
@@ -79,8 +93,9 @@ type PoolStats struct {
 }
 
 // Stats takes a snapshot.
-func (p *Pool) Stats() PoolStats {
-	s := p.blocks.Stats()
+func (p *Pool) Stats() PoolStats { return poolStats(p.blocks.Stats()) }
+
+func poolStats(s mem.PoolStats) PoolStats {
 	return PoolStats{s.Mapped, s.InUse, s.Blocks, s.Waits}
 }
 

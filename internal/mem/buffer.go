@@ -1,5 +1,3 @@
-// Package mem manages memory outside the Go heap: chunks that are registered with devices on
-// demand, pools that cut them into blocks, and checked handles to those blocks.
 package mem
 
 import (
@@ -12,68 +10,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
-// A Block is a counted range of a chunk. Handles and posted requests each hold one reference, and
-// the range is reused only when the last is gone.
-type Block struct {
-	chunk *Chunk
-	data  []byte
-	// shares is the number of references less one, so that a sole owner needs no atomic write.
-	shares     atomic.Int32
-	next, prev *Block   // in a pool's free list, or a region's list of blocks in use
-	own        handle   // saves the first handle an allocation
-	parts      []handle // likewise for Part
-}
-
-// Bytes is the range as long as it was asked for.
-func (b *Block) Bytes() []byte { return b.data }
-
-// Chunk is the memory that the block is part of.
-func (b *Block) Chunk() *Chunk { return b.chunk }
-
-// Ref adds n references. The caller holds one already.
-func (b *Block) Ref(n int) { b.shares.Add(int32(n)) }
-
-// Unref drops one reference.
-func (b *Block) Unref() {
-	if b.wasLast() {
-		b.chunk.owner.reclaim(b)
-	}
-}
-
-func (b *Block) wasLast() bool {
-	if b.shares.Load() != 0 {
-		if b.shares.Add(-1) >= 0 {
-			return false
-		}
-		b.shares.Store(0)
-	}
-	return true
-}
-
-// UnrefAll drops the reference of each view that has one, and takes each pool's lock once for a run
-// of its blocks.
-func UnrefAll(views []View) {
-	var run *Block
-	for _, view := range views {
-		b := view.Block
-		if b == nil || !b.wasLast() {
-			continue
-		}
-		if b.chunk.borrowed {
-			b.chunk.owner.reclaim(b)
-			continue
-		}
-		if run != nil && run.chunk != b.chunk && run.chunk.owner != b.chunk.owner {
-			run.chunk.owner.reclaim(run)
-			run = nil
-		}
-		b.next, run = run, b
-	}
-	if run != nil {
-		run.chunk.owner.reclaim(run)
-	}
-}
-
 // Buffer turns the caller's reference into a handle to data and header, which lie in the block.
 func (b *Block) Buffer(data, header []byte) Buffer {
 	h := &b.own
@@ -84,7 +20,7 @@ func (b *Block) Buffer(data, header []byte) Buffer {
 }
 
 // Part is Buffer for a block that holds many messages, and needs no atomic operation. One goroutine
-// at a time calls it, with n counting from 0 each time that the block comes from its pool.
+// at a time calls it, with n counting from 0 each time that the block is handed out.
 func (b *Block) Part(n int, data, header []byte) Buffer {
 	if n >= len(b.parts) {
 		b.parts = make([]handle, 2*n+1) // handles in use keep the old array alive
@@ -204,8 +140,14 @@ type View struct {
 
 // SGE describes the view to a device, and registers its chunk there if need be.
 func (v View) SGE(domain *Domain) (driver.SGE, error) {
+	sge := driver.SGE{Addr: Addr(v.Data), Length: uint32(len(v.Data))}
+	var registered bool
+	if sge.LKey, registered = v.Block.chunk.LKey(domain); registered {
+		return sge, nil
+	}
 	registration, err := v.Block.chunk.Register(domain)
-	return driver.SGE{Addr: Addr(v.Data), Length: uint32(len(v.Data)), LKey: registration.LKey}, err
+	sge.LKey = registration.LKey
+	return sge, err
 }
 
 // Addr is the address by which a device knows data.

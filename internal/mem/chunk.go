@@ -2,28 +2,32 @@ package mem
 
 import (
 	"errors"
-	"slices"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-// An owner takes back a block whose last reference has gone.
-type owner interface{ reclaim(*Block) }
+// A lastQueue is the completion queue that some memory was last posted to. Whoever waits for that
+// memory drives the queue, since its completions are what releases the memory.
+type lastQueue = atomic.Pointer[completion.Queue]
 
 // A Chunk is the unit of mapping and of registration.
 type Chunk struct {
-	data   []byte
-	access driver.Access
-	owner  owner
-	// borrowed memory is the user's. It is outside any budget, and a refusal to register it is
-	// remembered, since trying again could take seconds.
-	borrowed bool
+	// Released blocks go to region if the memory is the user's, and otherwise to returns.
+	region    *Region
+	returns   *returnStack
+	lastQueue *lastQueue // of the region, pool or ring
 
-	registrations atomic.Pointer[[]Registration] // replaced, never changed, under mu
-	mu            sync.Mutex
-	retired       bool
+	registrations atomic.Pointer[registrationList] // replaced, never changed, under mu
+	access        driver.Access
+	data          []byte
+	mapping       []byte // that data lies in
+
+	mu      sync.Mutex
+	retired bool
 
 	// Guarded by the pool's lock.
 	class   int
@@ -33,63 +37,105 @@ type Chunk struct {
 
 // A Registration is a chunk's memory region in one domain.
 type Registration struct {
-	MR     driver.MR
-	LKey   uint32
+	MR   driver.MR
+	LKey uint32
+}
+
+// A registrationList has an entry for each domain, with the earliest first.
+type registrationList struct {
+	Registration
 	domain *Domain
-	err    error
+	// refusal is remembered for the user's memory alone, where trying again could take seconds.
+	refusal error
+	rest    *registrationList
 }
 
-// Access is the rights that the chunk is registered with.
-func (c *Chunk) Access() driver.Access { return c.access }
-
-func (c *Chunk) current() []Registration {
-	if list := c.registrations.Load(); list != nil {
-		return *list
+// with returns a copy of the list that ends with entry.
+func (l *registrationList) with(entry registrationList) *registrationList {
+	if l == nil {
+		entry.rest = nil
+		return &entry
 	}
-	return nil
+	first := *l
+	first.rest = l.rest.with(entry)
+	return &first
 }
 
-// Registered returns the chunk's region in domain, if it has one already.
-func (c *Chunk) Registered(domain *Domain) (Registration, bool) {
-	registration := c.lookup(domain)
-	if registration == nil || registration.err != nil {
-		return Registration{}, false
+// mapMemory gives a new chunk size bytes, and registers them if domain is not nil.
+func (c *Chunk) mapMemory(size int, node Node, domain *Domain) (err error) {
+	if c.data, c.mapping, err = mapAnonymous(size, node); err != nil {
+		return fmt.Errorf("map %d bytes: %w", size, err)
 	}
-	return *registration, true
-}
-
-func (c *Chunk) lookup(domain *Domain) *Registration {
-	list := c.current()
-	for i := range list {
-		if list[i].domain == domain {
-			return &list[i]
+	if domain != nil {
+		if _, err := c.Register(domain); err != nil {
+			return errors.Join(err, unmap(c.mapping))
 		}
 	}
 	return nil
 }
 
+// Access is the rights that the chunk is registered with.
+func (c *Chunk) Access() driver.Access { return c.access }
+
+// Borrowed reports whether the chunk is the user's own memory, which is outside any budget.
+func (c *Chunk) Borrowed() bool { return c.region != nil }
+
+// Relaxed reports whether the chunk's region in domain has, or will have, relaxed ordering.
+func (c *Chunk) Relaxed(domain *Domain) bool { return domain.relaxes(c) }
+
+// PostedTo records that a request for the chunk's memory will complete on q. Those who wait for the
+// chunk's region, pool or ring then drive q. It writes nothing unless the queue has changed.
+func (c *Chunk) PostedTo(q *completion.Queue) {
+	if c.lastQueue.Load() != q {
+		c.lastQueue.Store(q)
+	}
+}
+
+// LKey returns the local key of the chunk's region in domain, if it has one already.
+func (c *Chunk) LKey(domain *Domain) (uint32, bool) {
+	if entry := c.lookup(domain); entry != nil {
+		return entry.LKey, entry.refusal == nil
+	}
+	return 0, false
+}
+
+// Registered returns the chunk's region in domain, if it has one already.
+func (c *Chunk) Registered(domain *Domain) (Registration, bool) {
+	if entry := c.lookup(domain); entry != nil {
+		return entry.Registration, entry.refusal == nil
+	}
+	return Registration{}, false
+}
+
+func (c *Chunk) lookup(domain *Domain) *registrationList {
+	entry := c.registrations.Load()
+	for entry != nil && entry.domain != domain {
+		entry = entry.rest
+	}
+	return entry
+}
+
 // Register returns the chunk's region in domain. The first call for a domain pins the memory.
 func (c *Chunk) Register(domain *Domain) (Registration, error) {
-	if registration := c.lookup(domain); registration != nil {
-		return *registration, registration.err
+	if entry := c.lookup(domain); entry != nil {
+		return entry.Registration, entry.refusal
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if registration := c.lookup(domain); registration != nil {
-		return *registration, registration.err
+	if entry := c.lookup(domain); entry != nil {
+		return entry.Registration, entry.refusal
 	}
 	if c.retired {
 		return Registration{}, errRetired
 	}
-	registration := Registration{domain: domain}
-	if registration.MR, registration.err = domain.register(c); registration.err == nil {
-		registration.LKey = registration.MR.LKey()
+	entry := registrationList{domain: domain}
+	if entry.MR, entry.refusal = domain.register(c); entry.refusal == nil {
+		entry.LKey = entry.MR.LKey()
 	}
-	if registration.err == nil || c.borrowed {
-		list := append(slices.Clone(c.current()), registration)
-		c.registrations.Store(&list)
+	if entry.refusal == nil || c.Borrowed() {
+		c.registrations.Store(c.registrations.Load().with(entry))
 	}
-	return registration, registration.err
+	return entry.Registration, entry.refusal
 }
 
 // deregister ends the chunk's region in one domain or, with nil, in every domain and for good.
@@ -97,30 +143,27 @@ func (c *Chunk) deregister(domain *Domain) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.retired = c.retired || domain == nil
-	var kept []Registration
+	var kept *registrationList
 	var failures error
-	for _, registration := range c.current() {
-		if domain != nil && registration.domain != domain {
-			kept = append(kept, registration)
-		} else if registration.err != nil {
+	for entry := c.registrations.Load(); entry != nil; entry = entry.rest {
+		if domain != nil && entry.domain != domain {
+			kept = kept.with(*entry)
+		} else if entry.refusal != nil {
 			continue
-		} else if err := registration.domain.deregister(c, registration.MR); err != nil {
-			kept = append(kept, registration)
+		} else if err := entry.domain.deregister(c, entry.MR); err != nil {
+			kept = kept.with(*entry)
 			failures = errors.Join(failures, err)
 		}
 	}
-	c.registrations.Store(&kept)
+	c.registrations.Store(kept)
 	return failures
 }
 
-// destroy gives a pool's chunk back to the system. Memory that a device would not let go of
-// stays mapped, so that its address cannot be reused.
+// destroy gives the chunk of a pool or ring back to the system. Memory that a device would not let
+// go of stays mapped, so that its address cannot be reused.
 func (c *Chunk) destroy() error {
 	if err := c.deregister(nil); err != nil {
 		return err
 	}
-	return unmap(c.data)
+	return unmap(c.mapping)
 }
-
-// Borrowed reports whether the chunk is the user's own memory.
-func (c *Chunk) Borrowed() bool { return c.borrowed }

@@ -6,7 +6,7 @@ import (
 )
 
 // Sizes are rounded up to a class: a power of two up to 64 KiB, and above that a sixteenth of one.
-// A block of a page or more starts on a page.
+// A block of 4 KiB or more starts on a 4 KiB boundary.
 const (
 	minClassBits   = 8
 	smallClassBits = 16
@@ -17,11 +17,9 @@ const (
 
 	// MaxBlock is the largest block.
 	MaxBlock = 1<<maxClassBits - 1<<(maxClassBits-1-stepBits)
-
-	// A chunk is this many blocks, but no more bytes than chunkTarget unless one block is.
-	chunkBlocks = 128
-	chunkTarget = 320 << 10
 )
+
+const hugePage = 2 << 20
 
 var pageSize = os.Getpagesize()
 
@@ -43,4 +41,7 @@ func classSize(class int) int {
 	return base + (class&(1<<stepBits-1)+1)*(base>>stepBits)
 }
 
-func roundToPage(n int) int { return (n + pageSize - 1) &^ (pageSize - 1) }
+// roundUp rounds n up to a multiple of unit, which is a power of two.
+func roundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
+
+func roundToPage(n int) int { return roundUp(n, pageSize) }

@@ -10,13 +10,14 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-var errRetired = fmt.Errorf("register memory: its pool, region or device is closed: %w", net.ErrClosed)
+var errRetired = fmt.Errorf("register memory: its pool, ring, region or device is closed: %w", net.ErrClosed)
 
 // A Domain is a protection domain with the chunks that are registered in it.
 type Domain struct {
 	pd         driver.PD
 	access     driver.Access
 	private    bool
+	relaxed    bool
 	budget     *Budget
 	registered atomic.Int64
 
@@ -36,6 +37,13 @@ func NewDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
 func NewPrivateDomain(pd driver.PD, access driver.Access, budget *Budget) *Domain {
 	return &Domain{pd: pd, access: access, budget: budget, private: true}
 }
+
+// RelaxOrdering makes the domain register the memory of pools and rings with relaxed ordering: a
+// completion still shows that all data has landed, but two writes to the same bytes may land in
+// either order. The user's own memory stays strict. Call it before the domain is used.
+func (d *Domain) RelaxOrdering() { d.relaxed = true }
+
+func (d *Domain) relaxes(c *Chunk) bool { return d.relaxed && !c.Borrowed() }
 
 // PD is the protection domain.
 func (d *Domain) PD() driver.PD { return d.pd }
@@ -60,6 +68,9 @@ func (d *Domain) register(c *Chunk) (driver.MR, error) {
 	if access&driver.AccessLocalWrite != 0 {
 		access |= d.access
 	}
+	if d.relaxes(c) {
+		access |= driver.AccessRelaxedOrdering
+	}
 	mr, err := d.pd.Register(c.data, access)
 	if err != nil {
 		budget.refused(len(c.data), err)
@@ -81,7 +92,7 @@ func (d *Domain) deregister(c *Chunk, mr driver.MR) error {
 }
 
 func (d *Domain) budgetFor(c *Chunk) *Budget {
-	if c.borrowed {
+	if c.Borrowed() {
 		return nil
 	}
 	return d.budget
@@ -100,72 +111,4 @@ func (d *Domain) Close() error {
 		}
 	}
 	return failures
-}
-
-// A Budget caps the pool memory that some domains pin between them. It also remembers where the
-// system refused, so that a caller with a fallback does not pay for a refusal on each message.
-// The nil Budget allows everything.
-type Budget struct {
-	mu      sync.Mutex
-	limit   int
-	used    int
-	ceiling int   // at most limit
-	refusal error // why nothing above ceiling is allowed
-}
-
-// ErrExhausted means that a pool or a budget is at its limit.
-var ErrExhausted = errors.New("no registered memory is free")
-
-// NewBudget allows limit bytes.
-func NewBudget(limit int) *Budget {
-	return &Budget{limit: limit, ceiling: limit, refusal: ErrExhausted}
-}
-
-// Relax forgets the system's refusals, since others may have unlocked memory.
-func (b *Budget) Relax() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.ceiling, b.refusal = b.limit, ErrExhausted
-}
-
-// check says whether take would fail.
-func (b *Budget) check(n int) error {
-	err := b.take(n)
-	if err == nil {
-		b.give(n)
-	}
-	return err
-}
-
-func (b *Budget) take(n int) error {
-	if b == nil {
-		return nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.used+n > b.ceiling {
-		return b.refusal
-	}
-	b.used += n
-	return nil
-}
-
-func (b *Budget) give(n int) { b.refused(n, nil) }
-
-// refused gives back n bytes, which the system did not allow if err is a MemlockError.
-func (b *Budget) refused(n int, err error) {
-	if b == nil {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if isMemlock(err) {
-		b.ceiling, b.refusal = b.used-1, err
-	}
-	b.used -= n
-}
-
-func isMemlock(err error) bool {
-	_, ok := errors.AsType[*driver.MemlockError](err)
-	return ok
 }

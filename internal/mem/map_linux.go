@@ -1,20 +1,45 @@
 package mem
 
 import (
+	"math/bits"
 	"os"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-const hugePage = 2 << 20
-
-func mapAnonymous(size int) ([]byte, error) {
-	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err == nil && size >= hugePage {
+// mapAnonymous returns size bytes of data, and the mapping that they lie in. Data of a huge page or
+// more starts on one; the slack round it is never touched, and so costs only address space.
+func mapAnonymous(size int, node Node) (data, mapping []byte, err error) {
+	slack := 0
+	if size >= hugePage {
+		slack = hugePage
+	}
+	mapping, err = unix.Mmap(-1, 0, size+slack, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, nil, err
+	}
+	data = mapping
+	if slack > 0 {
+		data = mapping[-Addr(mapping)%hugePage:][:size:size]
 		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only a hint, which saves page faults
 	}
-	return data, err
+	if id, ok := node.id(); ok {
+		preferNode(data, id)
+	}
+	return data, mapping, nil
+}
+
+// preferNode asks for data's pages to come from a NUMA node. A refusal costs only speed, and is
+// usual in a container.
+func preferNode(data []byte, id int) {
+	const mpolPreferred = 1
+	mask := make([]uint, id/bits.UintSize+1)
+	mask[id/bits.UintSize] = 1 << (id % bits.UintSize)
+	maskBits := len(mask)*bits.UintSize + 1 // the kernel reads one bit less than it is told
+	_, _, _ = unix.Syscall6(unix.SYS_MBIND, uintptr(Addr(data)), uintptr(len(data)), mpolPreferred,
+		uintptr(unsafe.Pointer(&mask[0])), uintptr(maskBits), 0)
 }
 
 func unmap(data []byte) error { return unix.Munmap(data) }

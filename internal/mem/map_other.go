@@ -4,7 +4,9 @@ package mem
 
 import "errors"
 
-func mapAnonymous(int) ([]byte, error) { return nil, errors.ErrUnsupported }
+func mapAnonymous(int, Node) (data, mapping []byte, err error) {
+	return nil, nil, errors.ErrUnsupported
+}
 
 func unmap([]byte) error { return errors.ErrUnsupported }
 

@@ -5,14 +5,12 @@ package mem
 // Poison fills released memory under the race detector, which cannot see outside the Go heap.
 const Poison = 0xdb
 
-func poison(list *Block) {
-	for block := list; block != nil; block = block.next {
-		data := block.data
-		if len(data) > 0 {
-			data[0] = Poison
-		}
-		for done := 1; done < len(data); done *= 2 {
-			copy(data[done:], data[:done])
-		}
+func poison(block *Block) {
+	data := block.data
+	if len(data) > 0 {
+		data[0] = Poison
+	}
+	for done := 1; done < len(data); done *= 2 {
+		copy(data[done:], data[:done])
 	}
 }

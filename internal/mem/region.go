@@ -8,6 +8,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
@@ -16,14 +17,15 @@ var errRegionClosed = fmt.Errorf("memory region: %w", net.ErrClosed)
 // A Region is the user's own memory, from which buffers are cut. It is never unmapped or written
 // to here. Its methods are safe from many goroutines.
 type Region struct {
-	chunk Chunk
-	home  Home
+	chunk     Chunk
+	home      Home
+	lastQueue lastQueue
 
-	mu     sync.Mutex
-	inUse  *Block
-	spare  *Block
-	change chan struct{} // closed when a block comes back; nil if nobody waits
-	closed bool
+	mu       sync.Mutex
+	inUse    *Block
+	spare    *Block
+	released completion.Cond
+	closed   bool
 }
 
 // NewRegion wraps data, which will be registered with the given rights wherever it is used.
@@ -31,8 +33,8 @@ func NewRegion(data []byte, access driver.Access) (*Region, error) {
 	if len(data) == 0 {
 		return nil, errors.New("cannot register an empty range of memory")
 	}
-	r := &Region{chunk: Chunk{data: data, access: access, borrowed: true}}
-	r.chunk.owner = r
+	r := &Region{chunk: Chunk{data: data, access: access}}
+	r.chunk.region, r.chunk.lastQueue = r, &r.lastQueue
 	return r, nil
 }
 
@@ -97,10 +99,7 @@ func (r *Region) reclaim(block *Block) {
 		block.next.prev = block.prev
 	}
 	block.next, r.spare = r.spare, block
-	if r.change != nil {
-		close(r.change)
-		r.change = nil
-	}
+	r.released.Broadcast()
 }
 
 // Busy reports whether a buffer or a request still holds any of the n bytes at offset.
@@ -123,28 +122,20 @@ func (r *Region) overlaps(offset, n int) bool {
 	return false
 }
 
-// Wait returns once Busy would report false.
+// Wait returns once Busy would report false. Meanwhile it drives the queue that the region was
+// last posted to.
 func (r *Region) Wait(ctx context.Context, offset, n int) error {
 	if err := r.check(offset, n); err != nil {
 		return err
 	}
-	for {
-		r.mu.Lock()
-		busy := r.overlaps(offset, n)
-		if busy && r.change == nil {
-			r.change = make(chan struct{})
-		}
-		change := r.change
-		r.mu.Unlock()
-		if !busy {
-			return nil
-		}
-		select {
-		case <-change:
-		case <-ctx.Done():
-			return ctx.Err()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.overlaps(offset, n) {
+		if err := r.released.Wait(ctx, r.lastQueue.Load(), &r.mu); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // Close deregisters the memory everywhere, after which the user may unmap it. It fails with EBUSY
