@@ -22,6 +22,9 @@ type Candidate struct {
 	Rank      int              `json:"rank"`          // lower is better
 }
 
+// MaxCandidates is how many candidates a host offers at most.
+const MaxCandidates = 16
+
 // Bounds on a candidate's fields.
 const (
 	maxGIDIndex = 255 // an address vector holds the index in one byte
@@ -79,13 +82,13 @@ func unicast(gid driver.GID) bool {
 	return !addr.IsUnspecified() && !addr.IsMulticast() && gid != driver.GID{0xfe, 0x80}
 }
 
-// A card is one port of one device.
-type card struct {
+// A devicePort is one port of one device.
+type devicePort struct {
 	device string
 	port   uint8
 }
 
-func (c Candidate) card() card { return card{c.Device, c.Port} }
+func (c Candidate) devicePort() devicePort { return devicePort{c.Device, c.Port} }
 
 // A family is a set of addresses that can exchange packets, given a route.
 type family struct {
@@ -102,6 +105,12 @@ func (c Candidate) family() family {
 	}
 	addr := c.GID.Addr()
 	return family{c.LinkLayer, c.GIDType, addr.Is4(), addr.IsLinkLocalUnicast(), addr.IsLoopback()}
+}
+
+// CanReach reports whether the two addresses could exchange packets, given a route. The zero
+// Candidate reaches nothing.
+func (c Candidate) CanReach(other Candidate) bool {
+	return c != Candidate{} && c.family() == other.family()
 }
 
 // onSubnet reports whether other is known to be on c's subnet.

@@ -173,7 +173,7 @@ func TestOtherLinkLayersOfferOneGID(t *testing.T) {
 	}
 }
 
-func v2(device, prefix string, rank int) Candidate {
+func roceV2(device, prefix string, rank int) Candidate {
 	p := netip.MustParsePrefix(prefix)
 	return Candidate{
 		Device: device, Port: 1, LinkLayer: driver.LinkEthernet, GIDType: driver.GIDRoCEv2,
@@ -182,7 +182,7 @@ func v2(device, prefix string, rank int) Candidate {
 }
 
 func TestBestKeepsEveryCard(t *testing.T) {
-	all := []Candidate{v2("b", "fe80::1/64", 20), v2("a", "10.0.0.1/8", 0), v2("a", "10.0.0.2/8", 2), v2("a", "10.0.0.3/8", 4)}
+	all := []Candidate{roceV2("b", "fe80::1/64", 20), roceV2("a", "10.0.0.1/8", 0), roceV2("a", "10.0.0.2/8", 2), roceV2("a", "10.0.0.3/8", 4)}
 	require.Equal(t, []Candidate{all[1], all[2], all[0]}, Best(all, 3))
 	require.Len(t, Best(all, 9), 4)
 	require.Empty(t, Best(all, 0))
@@ -191,11 +191,11 @@ func TestBestKeepsEveryCard(t *testing.T) {
 func TestPairs(t *testing.T) {
 	rails := func(host int, subnets ...int) (list []Candidate) {
 		for i, subnet := range subnets {
-			list = append(list, v2(fmt.Sprint("mlx5_", i), fmt.Sprintf("10.%d.0.%d/24", subnet, host), rankIPv4))
+			list = append(list, roceV2(fmt.Sprint("mlx5_", i), fmt.Sprintf("10.%d.0.%d/24", subnet, host), rankIPv4))
 		}
 		return list
 	}
-	v1 := v2("a", "10.0.0.2/24", 0)
+	v1 := roceV2("a", "10.0.0.2/24", 0)
 	v1.GIDType = driver.GIDRoCEv1
 	for name, c := range map[string]struct {
 		client, server []Candidate
@@ -205,18 +205,18 @@ func TestPairs(t *testing.T) {
 		"crossed":      {rails(1, 0, 1), rails(2, 1, 0), []Pair{{0, 1}, {1, 0}, {0, 0}}},
 		"one to a few": {rails(1, 2), rails(2, 0, 1, 2), []Pair{{0, 2}, {0, 0}, {0, 1}}},
 		"the sockets' addresses, though routed": {
-			[]Candidate{v2("a", "10.0.0.1/24", rankIPv4), v2("b", "10.8.0.1/24", rankOwn)},
-			[]Candidate{v2("a", "10.0.0.2/24", rankIPv4), v2("c", "10.9.0.2/24", rankOwn)},
+			[]Candidate{roceV2("a", "10.0.0.1/24", rankIPv4), roceV2("b", "10.8.0.1/24", rankOwn)},
+			[]Candidate{roceV2("a", "10.0.0.2/24", rankIPv4), roceV2("c", "10.9.0.2/24", rankOwn)},
 			[]Pair{{1, 1}, {0, 0}, {0, 1}},
 		},
 		"another card before another GID": {
-			[]Candidate{v2("a", "10.0.0.1/24", 0), v2("a", "2001:db8::1/64", 2), v2("b", "10.1.0.1/24", 4)},
-			[]Candidate{v2("a", "10.0.0.2/24", 0), v2("a", "2001:db8::2/64", 2), v2("b", "10.1.0.2/24", 4)},
+			[]Candidate{roceV2("a", "10.0.0.1/24", 0), roceV2("a", "2001:db8::1/64", 2), roceV2("b", "10.1.0.1/24", 4)},
+			[]Candidate{roceV2("a", "10.0.0.2/24", 0), roceV2("a", "2001:db8::2/64", 2), roceV2("b", "10.1.0.2/24", 4)},
 			[]Pair{{0, 0}, {2, 2}, {1, 1}},
 		},
 		"nothing in common": {
-			[]Candidate{v2("a", "10.0.0.1/24", 0), v2("a", "fe80::1/64", 20)},
-			[]Candidate{v1, v2("a", "2001:db8::2/64", 5), v2("a", "127.0.0.1/8", 4), {LinkLayer: driver.LinkInfiniBand}},
+			[]Candidate{roceV2("a", "10.0.0.1/24", 0), roceV2("a", "fe80::1/64", 20)},
+			[]Candidate{v1, roceV2("a", "2001:db8::2/64", 5), roceV2("a", "127.0.0.1/8", 4), {LinkLayer: driver.LinkInfiniBand}},
 			nil,
 		},
 	} {
@@ -225,7 +225,7 @@ func TestPairs(t *testing.T) {
 }
 
 func TestAddressCarriesTheSourceIndexAndClass(t *testing.T) {
-	local, remote := v2("a", "10.0.0.1/24", 0), v2("b", "10.0.0.2/24", 0)
+	local, remote := roceV2("a", "10.0.0.1/24", 0), roceV2("b", "10.0.0.2/24", 0)
 	local.GIDIndex, remote.GIDIndex, remote.Port = 3, 5, 2
 	require.Equal(t, driver.Address{
 		Port: 1, ServiceLevel: 3, Global: true, GID: remote.GID, SourceIndex: 3, HopLimit: 64, TrafficClass: 106,
@@ -234,7 +234,7 @@ func TestAddressCarriesTheSourceIndexAndClass(t *testing.T) {
 
 func TestACandidateSurvivesJSON(t *testing.T) {
 	const golden = `{"dev":"a","port":1,"link":2,"gid":"::ffff:10.0.0.1","idx":0,"type":2,"mtu":1024,"pfx":24,"reads":0,"rank":4}`
-	text, err := json.Marshal(v2("a", "10.0.0.1/24", 4))
+	text, err := json.Marshal(roceV2("a", "10.0.0.1/24", 4))
 	require.NoError(t, err)
 	require.Equal(t, golden, string(text))
 	var got Candidate
@@ -258,7 +258,7 @@ func TestAPeersBadCandidateIsRefused(t *testing.T) {
 		"read limit":    func(c *Candidate) { c.Reads = 256 },
 		"rank":          func(c *Candidate) { c.Rank = -1 },
 	} {
-		c := v2("a", "10.0.0.1/24", 0)
+		c := roceV2("a", "10.0.0.1/24", 0)
 		spoil(&c)
 		require.ErrorContains(t, c.Validate(), "invalid "+want)
 	}

@@ -34,13 +34,18 @@ const (
 //
 // If there is no candidate, the error matches driver.ErrNoDevice and gives each port's reason.
 func Candidates(dev driver.Device, selectors []Selector, local netip.Addr) ([]Candidate, error) {
-	return candidates(dev, selectors, host{local.Unmap().WithZone(""), sync.OnceValue(hostSubnets)})
+	return candidates(dev, selectors, newHost(local, hostSubnets))
 }
 
 // A host is what ranks a GID, besides the device.
 type host struct {
 	local   netip.Addr
 	subnets func() map[netip.Addr]int // the prefix length of each address of this network namespace
+}
+
+// newHost returns a host that calls subnets at most once, and only if a port needs it.
+func newHost(local netip.Addr, subnets func() map[netip.Addr]int) host {
+	return host{local.Unmap().WithZone(""), sync.OnceValue(subnets)}
 }
 
 // hostSubnets is empty if the kernel will not say, which only makes the ranking coarser.
@@ -161,9 +166,9 @@ func describe(table []driver.GIDEntry) string {
 
 func byRank(a, b Candidate) int { return cmp.Compare(a.Rank, b.Rank) }
 
-// Best merges the candidates of several devices into at most n, best first. No card gets a second
-// place before every card has one. Ties keep their order.
-func Best(all []Candidate, n int) []Candidate { return spread(all, n, Candidate.card) }
+// Best merges the candidates of several devices into at most n, best first. No port gets a second
+// place before every port has one. Ties keep their order.
+func Best(all []Candidate, n int) []Candidate { return spread(all, n, Candidate.devicePort) }
 
 // spread picks n candidates, taking the best of each group in turn, and sorts them by rank.
 func spread[G comparable](all []Candidate, n int, group func(Candidate) G) []Candidate {

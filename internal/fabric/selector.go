@@ -1,8 +1,7 @@
-// Package fabric chooses among cards, ports and GIDs.
+// Package fabric chooses among RDMA devices, ports and GIDs.
 //
-// Each end of a connection lists its Candidates and sends them to the other. Pairs then gives both
-// the same short list of paths to probe. Nothing is cached, because a GID's index changes with the
-// host's addresses.
+// Each end of a connection takes a [Survey] of its addresses and sends these candidates to the
+// other. [Pairs] then gives a short list of paths to probe.
 package fabric
 
 import (

@@ -97,6 +97,7 @@ type device struct {
 	asyncFD  int
 	attr     driver.DeviceAttr
 	children atomic.Int64 // the library would close the context under them
+	gidSlots sync.Map     // the length of each port's GID table, which is fixed: uint8 to int
 
 	mu           sync.Mutex
 	counters     map[*atomic.Uint64]struct{}

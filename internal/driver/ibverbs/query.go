@@ -118,7 +118,20 @@ func (d *device) queryPort(port uint8) (raw C.struct_vb_port_attr, err error) {
 		return raw, err
 	}
 	result, errno := C.vb_query_port(d.lib.queryPort, d.ptr, C.uint8_t(port), &raw)
-	return raw, failed(fmt.Sprintf("query port %d", port), resultError(result, errno))
+	err = failed(fmt.Sprintf("query port %d", port), resultError(result, errno))
+	if err == nil {
+		d.gidSlots.Store(port, int(raw.gid_tbl_len))
+	}
+	return raw, err
+}
+
+// gidTableLength queries the port only if nothing has yet, since that takes firmware commands.
+func (d *device) gidTableLength(port uint8) (int, error) {
+	if slots, ok := d.gidSlots.Load(port); ok {
+		return slots.(int), nil
+	}
+	raw, err := d.queryPort(port)
+	return int(raw.gid_tbl_len), err
 }
 
 func (d *device) Port(port uint8) (driver.PortAttr, error) {
@@ -144,13 +157,13 @@ func (d *device) Port(port uint8) (driver.PortAttr, error) {
 }
 
 func (d *device) GIDs(port uint8) ([]driver.GIDEntry, error) {
-	raw, err := d.queryPort(port)
+	slots, err := d.gidTableLength(port)
 	if err != nil {
 		return nil, err
 	}
 	// One call reads the tables of all ports, into a buffer whose size the kernel takes in 16 bits.
 	const most = 0xffff / C.sizeof_struct_vb_gid_entry
-	table := make([]C.struct_vb_gid_entry, min(max(int(raw.gid_tbl_len), 1)*d.attr.Ports, most))
+	table := make([]C.struct_vb_gid_entry, min(max(slots, 1)*d.attr.Ports, most))
 	n := C.vb_query_gid_table(d.lib.queryGIDTable, d.ptr, &table[0], C.size_t(len(table)), 0,
 		C.sizeof_struct_vb_gid_entry)
 	if n < 0 {
