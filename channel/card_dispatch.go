@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/fabric"
 )
 
 // A request's id holds its operation, since a failed completion does not. For a send-queue
@@ -73,6 +74,7 @@ func (c *card) Fail(err error) { c.failOn(refused, err) }
 
 func (c *card) failOn(sign certainty, err error) {
 	c.failed.CompareAndSwap(nil, &err)
+	c.shard.survey.Invalidate() // a device that is opened again may have other addresses
 	for _, conn := range c.conns {
 		conn.abortOn(sign, err)
 	}
@@ -126,6 +128,7 @@ func (c *card) silence() {
 
 func (c *card) retire(err error) {
 	c.failed.CompareAndSwap(nil, &err)
+	c.shard.survey.Invalidate() // a device that is opened again may have other addresses
 	if c.ready.Load() {
 		c.queue.Lock()
 		defer c.queue.Unlock()
@@ -135,6 +138,9 @@ func (c *card) retire(err error) {
 
 func (c *card) handleEvent(event driver.Event) {
 	err := &driver.EventError{Device: c.name, Type: event.Type}
+	if fabric.ChangesAddresses(event.Type) {
+		c.shard.survey.Invalidate()
+	}
 	switch event.Type {
 	case driver.EventDeviceFatal, driver.EventCQError, driver.EventSRQError:
 		c.retire(err)

@@ -3,17 +3,14 @@ package channel
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math/bits"
-	mathrand "math/rand/v2"
 	"net"
 	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/socket"
@@ -28,9 +25,6 @@ const (
 	maxReads      = 16
 	softInline    = 512
 
-	// probeTimeout is how long an RDMA path has to show that it works, if there is another to try.
-	probeTimeout = time.Second
-
 	// The transport retries 6 times, since Soft-RoCE reads 7 as for ever. It retries for ever, and
 	// every 0.16 ms, while the receiver has no slot.
 	retries     = 6
@@ -40,47 +34,6 @@ const (
 
 // inlineSizes are tried in turn, since no attribute gives a card's limit.
 var inlineSizes = [...]int{128, 96, 48, 0}
-
-// prepare makes a connection whose queue pair is ready to be connected.
-func (h *handshake) prepare(p path) (*Conn, *wire.Attach, error) {
-	card, err := h.shard.acquire(p.transport, p.local.Device)
-	if err != nil {
-		return nil, nil, err
-	}
-	c := &Conn{
-		ep: h.ep, card: card, id: card.lastID.Add(1), isStream: h.stream,
-		local: h.raw.LocalAddr(), remote: h.raw.RemoteAddr(), choice: Choice{Transport: p.transport},
-		done: make(chan struct{}), lastRequest: make(chan struct{}, 1),
-	}
-	if err = c.createQueuePair(p); p.transport == RDMA && lacksPinnedMemory(err) {
-		h.ep.unpinIdle()
-		err = c.createQueuePair(p)
-	}
-	if err != nil {
-		card.release()
-		return nil, nil, err
-	}
-	h.ep.teardowns.Add(1)
-	_, _ = rand.Read(c.nonce[:]) // never fails
-	start := cmp.Or(h.ep.settings.hooks.Start, mathrand.Uint32())
-	c.sendCredit = wire.NewSendCredit(h.theirs.Window, start)
-	c.recvCredit = wire.NewRecvCredit(h.ours.Window, 0)
-	q := &c.sendq
-	q.enqueued, q.posted, q.retired, q.signalled, q.nextFrame = start, start, start, start, start
-	c.peerLimit = min(h.theirs.MaxMessage, MaxMessageSize)
-	if device, ok := card.device.(*soft.Device); ok && p.transport == TCP {
-		c.link = device.NewStream()
-	}
-	attach := &wire.Attach{
-		GID: c.source.gid, QP: c.qpNum, PSN: mathrand.Uint32N(1 << 24), Conn: c.id, Start: start, Nonce: c.nonce[:],
-		Reads:   min(card.attr.MaxReadsIn, card.attr.MaxReadsOut, maxReads),
-		Atomics: card.attr.Capabilities.Has(driver.CapAtomics),
-	}
-	if err = card.add(c); err == nil {
-		err = card.receivers.grow()
-	}
-	return c, attach, err
-}
 
 func lacksPinnedMemory(err error) bool {
 	return errors.Is(err, mem.ErrExhausted) || errors.Is(err, syscall.ENOMEM)
@@ -188,15 +141,7 @@ func ackTimeout(peerTimeout time.Duration) uint8 {
 
 // probe sends the peer its nonce and waits for ours. On RDMA it fills a packet, since a path can
 // pass small packets and drop full ones.
-func (c *Conn) probe(ctx context.Context, p path) error {
-	limit := c.ep.settings.HandshakeTimeout / 2
-	if !p.last {
-		limit = min(limit, probeTimeout)
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit,
-		&timeoutError{fmt.Sprintf("a probe message got no answer within %v", limit), syscall.ETIMEDOUT})
-	defer cancel()
-
+func (c *Conn) probe(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.unlock()
 	r := c.enqueueFrame(wire.KindProbe, 0)

@@ -7,18 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"syscall"
-	"time"
 
 	"github.com/verbena-rdma/verbena/internal/fabric"
-	"github.com/verbena-rdma/verbena/internal/wire"
+	"github.com/verbena-rdma/verbena/internal/handshake"
 )
-
-// plainServerWait is how long a dialer with Config.PlainTCP waits for a greeting.
-const plainServerWait = time.Second
-
-// errPlainServer sends a dial on to plain TCP.
-var errPlainServer = errors.New("the server is a plain one")
 
 // A Dialer dials from an endpoint with other settings than the endpoint's. Each zero field leaves
 // the field of the same name in its Config.
@@ -63,7 +55,7 @@ func (d Dialer) DialContext(ctx context.Context, network, address string) (net.C
 		return nil, dialError(network, address, net.UnknownNetworkError(network))
 	}
 	c, err := d.dial(ctx, network, address, true)
-	if errors.Is(err, errPlainServer) {
+	if errors.Is(err, handshake.ErrPlainServer) {
 		d.Endpoint.settings.Logger.Info("verbena: using plain TCP", "remote", address, "reason", err)
 		return d.Endpoint.connect(ctx, network, address)
 	}
@@ -93,33 +85,37 @@ func (ep *Endpoint) connect(ctx context.Context, network, address string) (net.C
 	return ep.settings.NetDial(ctx, network, address)
 }
 
-func (d Dialer) newHandshake(address string, stream bool) (h *handshake, err error) {
+// configure applies the dialer's settings over the endpoint's.
+func (d Dialer) configure(address string, stream bool) (config handshake.Config, selectors []fabric.Selector, err error) {
 	if d.Endpoint == nil {
-		return nil, errors.New("the Dialer has no Endpoint")
+		return config, nil, errors.New("the Dialer has no Endpoint")
 	}
 	settings := d.Endpoint.settings
-	h = &handshake{ep: d.Endpoint, client: true, stream: stream, selectors: settings.selectors}
-	if h.transport, err = ParseTransport(string(cmp.Or(d.Transport, settings.Transport))); err != nil {
-		return nil, fmt.Errorf("Dialer.Transport: %w", err)
+	transport, err := ParseTransport(string(cmp.Or(d.Transport, settings.Transport)))
+	if err != nil {
+		return config, nil, fmt.Errorf("Dialer.Transport: %w", err)
 	}
+	selectors = settings.selectors
 	if d.Devices != "" {
-		if h.selectors, err = fabric.ParseSelectors(d.Devices); err != nil {
-			return nil, fmt.Errorf("Dialer.Devices: %w", err)
+		if selectors, err = fabric.ParseSelectors(d.Devices); err != nil {
+			return config, nil, fmt.Errorf("Dialer.Devices: %w", err)
 		}
 	}
-	if h.tlsConfig = cmp.Or(d.TLS, settings.TLS); h.tlsConfig != nil && h.tlsConfig.ServerName == "" {
-		h.tlsConfig = h.tlsConfig.Clone()
-		h.tlsConfig.ServerName, _, _ = net.SplitHostPort(address) // connecting reports a bad address
+	config = d.Endpoint.handshakeConfig(transport, stream)
+	config.TLS = cmp.Or(d.TLS, config.TLS)
+	if config.TLS != nil && config.TLS.ServerName == "" {
+		config.TLS = config.TLS.Clone()
+		config.TLS.ServerName, _, _ = net.SplitHostPort(address) // connecting reports a bad address
 	}
-	return h, nil
+	return config, selectors, nil
 }
 
-func (d Dialer) dial(parent context.Context, network, address string, stream bool) (c *Conn, err error) {
-	h, err := d.newHandshake(address, stream)
+func (d Dialer) dial(parent context.Context, network, address string, stream bool) (*Conn, error) {
+	config, selectors, err := d.configure(address, stream)
 	if err != nil {
 		return nil, err
 	}
-	ep := h.ep
+	ep := d.Endpoint
 	if err := ep.enter(); err != nil {
 		return nil, err
 	}
@@ -131,62 +127,29 @@ func (d Dialer) dial(parent context.Context, network, address string, stream boo
 	defer cancel()
 	defer context.AfterFunc(ep.open, cancel)()
 
-	if c, err = h.dial(ctx, network, address); err == nil {
+	c, err := ep.dialOnce(ctx, network, address, config, selectors)
+	if err == nil {
 		return c, nil
 	}
 	ep.unreserve()
 	if ctx.Err() != nil {
 		return nil, cmp.Or(parent.Err(), net.ErrClosed)
 	}
-	if !errors.Is(err, errPlainServer) {
+	if !errors.Is(err, handshake.ErrPlainServer) {
 		ep.handshakeFailed(namedAddr{network, address}, err)
 	}
 	return nil, err
 }
 
-func (h *handshake) dial(ctx context.Context, network, address string) (*Conn, error) {
-	raw, err := h.ep.connect(ctx, network, address)
+// dialOnce connects a socket, and runs the client's handshake on it.
+func (ep *Endpoint) dialOnce(ctx context.Context, network, address string, config handshake.Config, selectors []fabric.Selector) (*Conn, error) {
+	socket, err := ep.connect(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	h.begin(ctx, raw)
-	defer h.end()
-	if err := h.greetServer(); err != nil {
-		return nil, err
-	}
-	if err := h.secure(); err != nil {
-		return nil, err
-	}
-	h.describeSelf()
-	theirs, err := h.agree(wire.Step{Hello: h.ours}, nil)
-	if h.theirs = theirs.Hello; err == nil && h.theirs == nil {
-		err = wire.Violation("its handshake lacks a hello")
-	}
+	result, err := handshake.Client(ctx, socket, config, ep.newBackend(socket, selectors, config.Stream))
 	if err != nil {
 		return nil, err
 	}
-	return h.negotiate()
-}
-
-func (h *handshake) greetServer() error {
-	limit := h.ep.settings.HandshakeTimeout
-	// A transport that the user names is never replaced.
-	mayBePlain := h.stream && h.ep.settings.PlainTCP && h.tlsConfig == nil && h.transport.allows(TCP)
-	if mayBePlain {
-		limit = min(limit, plainServerWait)
-	}
-	var server wire.Greeting
-	err := h.sendGreeting(wire.ClientMagic)
-	if err == nil {
-		server, _, err = h.readGreeting(wire.ServerMagic, limit)
-	}
-	switch {
-	case err == nil:
-		return wire.Agree(h.greeting(), server)
-	case mayBePlain:
-		return fmt.Errorf("%w: %w", errPlainServer, err)
-	case errors.Is(err, syscall.ECONNRESET):
-		return fmt.Errorf("%w: %w", ErrNotVerbena, err)
-	}
-	return err
+	return ep.establish(result)
 }

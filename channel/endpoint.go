@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
@@ -20,14 +21,14 @@ type Endpoint struct {
 	settings *settings
 	shards   []*shard
 	turn     atomic.Uint32 // picks the shard of the next connection
-	host     hostIdentity
+	host     handshake.Host
 
 	pinned       *mem.Budget // of the RDMA devices
 	pinnedLimit  int
 	windowGrowth atomic.Int64 // what is left of windowBudget
 	largeBudget  byteBudget
-	accepts      gate          // of the handshakes that are running
-	verbsCalls   chan struct{} // bounds the threads that teardowns hold in the kernel
+	accepts      *handshake.Limiter // of the handshakes that are running
+	verbsCalls   chan struct{}      // bounds the threads that teardowns hold in the kernel
 
 	// open ends, with net.ErrClosed, when the endpoint starts to close.
 	open      context.Context
@@ -57,7 +58,7 @@ func Open(config *Config) (*Endpoint, error) {
 	}
 	ep := &Endpoint{
 		settings:    settings,
-		host:        identifyHost(settings.hooks.Host),
+		host:        handshake.IdentifyHost(settings.hooks.Host),
 		pinnedLimit: settings.MaxPinned,
 		verbsCalls:  make(chan struct{}, 8),
 		closing:     make(chan struct{}),
@@ -70,7 +71,7 @@ func Open(config *Config) (*Endpoint, error) {
 	}
 	ep.pinned = mem.NewBudget(ep.pinnedLimit)
 	ep.windowGrowth.Store(windowBudget)
-	ep.accepts.init(settings.MaxHandshakes, turnGrace)
+	ep.accepts = handshake.NewRunLimiter(settings.MaxHandshakes)
 	ep.open, ep.refuse = context.WithCancelCause(context.Background())
 	ep.close = sync.OnceValue(ep.shut)
 	if err := ep.start(); err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/noise"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -58,11 +59,42 @@ func TestOneListenerServesEveryTransportAndSaysWhy(t *testing.T) {
 		expect(t, servers[i], i, 5000)
 	}
 	require.NotEmpty(t, clients[1].Choice().Device)
-	require.ErrorIs(t, clients[2].Choice().PassedOver[0].Err, errOtherHost)
+	require.ErrorIs(t, clients[2].Choice().PassedOver[0].Err, handshake.ErrOtherHost)
 	reason := clients[2].Choice().PassedOver[1].Err
 	require.True(t, errors.Is(reason, driver.ErrNoLibrary) || errors.Is(reason, errors.ErrUnsupported), "%v", reason)
 	require.Contains(t, servers[2].Choice().String(), "not rdma: at the peer: "+wire.Reason(reason.Error()))
 	require.Contains(t, log.String(), "not shm: the peer is on another host")
+}
+
+func TestAnEndpointThatSpeaksOnlyVersion1ConnectsBothWays(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		var sent tap
+		current := open(t, config)
+		config.NetDial, config.testHooks = sent.dial, hooked(&hooks.Set{MaxVersion: wire.Version1})
+		old := open(t, config)
+		for from, to := range map[*Endpoint]*Endpoint{old: current, current: old} {
+			client, server := connect(t, from, listen(t, to))
+			send(t, client, 1, 5000)
+			expect(t, server, 1, 5000)
+		}
+		require.True(t, sent.saw(greetingOf(wire.ClientMagic, 1, 1)))
+		require.False(t, sent.saw([]byte(`"proposal"`)))
+	})
+}
+
+func TestADialRightAfterTheGIDMovesWorks(t *testing.T) {
+	checkResources(t)
+	config, faults := simulatedCard("client", nil)
+	config.Transport = RDMA
+	other, _ := simulatedCard("server", nil)
+	ep, ln := open(t, config), listen(t, open(t, other))
+	for index := range 10 {
+		faults.MoveGID(index)
+		client, server := connect(t, ep, ln)
+		send(t, client, index, 100)
+		expect(t, server, index, 100)
+		require.NoError(t, client.Close())
+	}
 }
 
 func TestUnansweredProbeFallsBackUnlessRDMAWasNamed(t *testing.T) {
@@ -174,7 +206,7 @@ func says(data ...[]byte) func(net.Conn) {
 // echoes hides the socket from io.Copy, whose splice would leave a pipe for the collector to close.
 func echoes(conn net.Conn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) }
 
-func greetingOf(magic string, low, high uint16) []byte {
+func greetingOf(magic string, low, high wire.Version) []byte {
 	return wire.Greeting{MinVersion: low, MaxVersion: high}.Append(nil, magic)
 }
 
@@ -273,10 +305,10 @@ func TestBadClientsCannotKeepARealOneOut(t *testing.T) {
 	start := make(chan struct{})
 	ln, err := ep.ListenOn(heldListener{socket, start})
 	require.NoError(t, err)
-	ln.sockets.init(8, greetingGrace/2) // a smaller gate, with less patience, than any setting gives
+	ln.server.Sockets = handshake.NewLimiter(8, time.Second) // fewer sockets, with less patience, than any setting gives
 	close(start)
 	greeting := greetingOf(wire.ClientMagic, 1, 1)
-	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow, Host: ep.host.host, Network: ep.host.network, User: ep.host.user}})
+	hello := stepOf(t, wire.Step{Hello: &wire.Hello{Window: defaultWindow, Host: ep.host.Boot, Network: ep.host.Network, User: ep.host.User}})
 	scripts := []func(net.Conn){says(), says([]byte("GET /")), says(greeting[:9]), says(greeting), says(greeting, hello), says(greeting, noise.Bytes(0, 500))}
 	for i := range 2 * len(scripts) {
 		conn, err := net.Dial("tcp", ln.Addr().String())

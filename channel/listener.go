@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/handshake"
 )
 
 // backlog is how many established connections may wait for Accept.
@@ -19,8 +21,7 @@ const backlog = 4096
 type Listener struct {
 	ep      *Endpoint
 	socket  net.Listener
-	stream  bool
-	sockets gate
+	server  handshake.Server
 	ready   chan accepted
 	open    context.Context // its cause is why Accept fails
 	stop    context.CancelCauseFunc
@@ -28,7 +29,7 @@ type Listener struct {
 	close   func() error
 }
 
-// An accepted is one or the other.
+// An accepted waits for Accept. Exactly one of conn and plain is set.
 type accepted struct {
 	conn  *Conn
 	plain net.Conn
@@ -61,9 +62,13 @@ func (ep *Endpoint) listen(address string, stream bool) (*Listener, error) {
 }
 
 func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error) {
-	ln := &Listener{ep: ep, socket: socket, stream: stream, ready: make(chan accepted, backlog)}
+	ln := &Listener{ep: ep, socket: socket, ready: make(chan accepted, backlog)}
 	ln.open, ln.stop = context.WithCancelCause(context.Background())
-	ln.sockets.init(max(minSockets, ep.settings.MaxHandshakes), greetingGrace)
+	ln.server = handshake.Server{
+		Config:  ep.handshakeConfig(ep.settings.Transport, stream),
+		Sockets: handshake.NewSocketLimiter(ep.settings.MaxHandshakes),
+		Running: ep.accepts,
+	}
 	ln.close = sync.OnceValue(ln.shut)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -161,24 +166,18 @@ func isTemporary(err error) bool {
 	return errors.As(err, &passing) && passing.Temporary() || slices.Contains(passingErrnos, errno)
 }
 
-func (ln *Listener) admit(raw net.Conn) {
-	settings := ln.ep.settings
-	h := &handshake{
-		ep: ln.ep, stream: ln.stream,
-		transport: settings.Transport, selectors: settings.selectors, tlsConfig: settings.TLS,
-	}
-	h.begin(ln.open, raw)
-	var err error
-	if h.ticket, err = ln.sockets.enter(h.ctx, h.evict, nil); err != nil {
-		h.end()
-		return
+// admit waits until the listener has room for another socket, and starts its handshake.
+func (ln *Listener) admit(socket net.Conn) {
+	incoming, err := ln.server.Admit(ln.open, socket)
+	if err != nil {
+		return // the listener has closed
 	}
 	ln.workers.Go(func() {
-		defer h.end() // the place is kept until Accept has room, which pushes back on clients
-		a, err := h.accept()
+		defer incoming.Close() // only once Accept has room, which pushes back on clients
+		a, err := ln.runHandshake(incoming, socket)
 		if err != nil {
 			if ln.open.Err() == nil {
-				ln.ep.handshakeFailed(raw.RemoteAddr(), err)
+				ln.ep.handshakeFailed(socket.RemoteAddr(), err)
 			}
 			return
 		}
@@ -188,4 +187,26 @@ func (ln *Listener) admit(raw net.Conn) {
 			a.discard()
 		}
 	})
+}
+
+func (ln *Listener) runHandshake(incoming *handshake.Incoming, socket net.Conn) (a accepted, err error) {
+	ep, reserved := ln.ep, false
+	defer func() {
+		if reserved && err != nil {
+			ep.unreserve()
+		}
+	}()
+	result, err := incoming.Run(ep.newBackend(socket, ep.settings.selectors, ln.server.Config.Stream), func() error {
+		err := ep.reserve()
+		reserved = err == nil
+		return err
+	})
+	if err != nil {
+		return accepted{}, err
+	}
+	if result.Plain {
+		return accepted{plain: result.Socket}, nil
+	}
+	a.conn, err = ep.establish(result)
+	return a, err
 }

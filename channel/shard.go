@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -14,7 +13,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/mem"
-	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/reactor"
 )
 
@@ -25,7 +23,7 @@ type shard struct {
 	reactor *reactor.Reactor
 	// plain holds what needs no registration, and what the pinned pools have no room for.
 	plain  *mem.Pool
-	survey survey
+	survey *fabric.Survey
 
 	mu      sync.Mutex // may be held across calls into a driver, so never taken by the reactor
 	cards   map[*card]struct{}
@@ -39,7 +37,9 @@ func newShard(ep *Endpoint, index int) (*shard, error) {
 		return nil, err
 	}
 	plain := mem.NewPool(mem.PoolConfig{Access: driver.AccessLocalWrite})
-	return &shard{ep: ep, index: index, reactor: r, plain: plain, cards: map[*card]struct{}{}}, nil
+	s := &shard{ep: ep, index: index, reactor: r, plain: plain, cards: map[*card]struct{}{}}
+	s.survey = fabric.NewSurvey(rdmaDevices{s}, diagnose.Explain)
+	return s, nil
 }
 
 func (s *shard) driverFor(transport Transport) driver.Driver {
@@ -117,67 +117,9 @@ func (s *shard) eachCard(visit func(*card)) {
 	}
 }
 
-// A survey is the latest listing of RDMA addresses.
-type survey struct {
-	mu        sync.Mutex
-	started   time.Time
-	selectors []fabric.Selector
-	local     netip.Addr
-	found     []fabric.Candidate
-	err       error
-}
-
-// candidates lists the RDMA addresses that could serve a socket whose address is local. The list is
-// never older than the call, but a burst of handshakes shares one, so the caller must not change it.
-func (s *shard) candidates(selectors []fabric.Selector, local netip.Addr) ([]fabric.Candidate, error) {
-	asked, last := time.Now(), &s.survey
-	last.mu.Lock()
-	defer last.mu.Unlock()
-	if !last.started.After(asked) || last.local != local || !slices.Equal(last.selectors, selectors) {
-		last.started, last.selectors, last.local = time.Now(), selectors, local
-		last.found, last.err = s.listCandidates(selectors, local)
-	}
-	return last.found, last.err
-}
-
-func (s *shard) listCandidates(selectors []fabric.Selector, local netip.Addr) ([]fabric.Candidate, error) {
-	present, err := s.driverFor(RDMA).List()
-	if err == nil && len(present) == 0 {
-		err = driver.ErrNoDevice
-	}
-	if err != nil {
-		return nil, diagnose.Explain(err)
-	}
-	if present, err = fabric.Select(present, selectors); err != nil {
-		return nil, diagnose.Explain(err)
-	}
-	var all []fabric.Candidate
-	var failures error
-	for _, name := range present {
-		found, err := s.candidatesOf(name, selectors, local)
-		all = append(all, found...)
-		if err != nil {
-			failures = errors.Join(failures, diagnose.Explain(err))
-		}
-	}
-	if len(all) == 0 {
-		return nil, failures
-	}
-	return fabric.Best(all, wire.MaxCandidates), nil
-}
-
-func (s *shard) candidatesOf(name string, selectors []fabric.Selector, local netip.Addr) ([]fabric.Candidate, error) {
-	c, err := s.acquire(RDMA, name)
-	if err != nil {
-		return nil, err
-	}
-	defer c.release()
-	return fabric.Candidates(c.device, selectors, local)
-}
-
 // checkRDMA says why the best RDMA device cannot carry a connection.
 func (s *shard) checkRDMA() error {
-	candidates, err := s.candidates(s.ep.settings.selectors, netip.Addr{})
+	candidates, err := s.survey.Candidates(s.ep.settings.selectors, netip.Addr{})
 	if err != nil {
 		return err
 	}

@@ -20,8 +20,6 @@ const (
 	TCP Transport = "tcp"
 )
 
-var transports = [...]Transport{SHM, RDMA, TCP}
-
 // ParseTransport reads a transport's name in any case. The empty string is Auto.
 func ParseTransport(name string) (Transport, error) {
 	switch t := Transport(strings.ToLower(strings.TrimSpace(name))); t {
@@ -32,8 +30,6 @@ func ParseTransport(name string) (Transport, error) {
 	}
 	return "", fmt.Errorf("unknown transport %q: use auto, rdma, shm or tcp", name)
 }
-
-func (t Transport) allows(other Transport) bool { return t == Auto || t == other }
 
 // A Choice says what carries a connection, and why.
 type Choice struct {
@@ -67,19 +63,4 @@ func (c Choice) String() string {
 		fmt.Fprintf(&text, "; not %s: %v", r.Transport, r.Err)
 	}
 	return text.String()
-}
-
-// A noTransportError is a Choice that came to nothing.
-type noTransportError []Rejection
-
-func (e noTransportError) Error() string {
-	return "no transport works" + Choice{PassedOver: e}.String()
-}
-
-func (e noTransportError) Unwrap() []error {
-	causes := make([]error, len(e))
-	for i, r := range e {
-		causes[i] = r.Err
-	}
-	return causes
 }

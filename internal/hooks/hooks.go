@@ -4,6 +4,7 @@ package hooks
 import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A Set holds replacements. Each zero field leaves the real thing.
@@ -16,6 +17,8 @@ type Set struct {
 	Host string
 	// Start is where frame numbers and credit begin, in place of a random number.
 	Start uint32
+	// MaxVersion is the newest version of the protocol that the endpoint speaks.
+	MaxVersion wire.Version
 }
 
 // A Slot keeps a Set in the struct that embeds it, and adds nothing to that struct's API.

@@ -8,10 +8,18 @@ import (
 	"fmt"
 )
 
-// Version is the newest version of the protocol, and MinVersion the oldest that is still spoken.
+// A Version is a version of the protocol.
+type Version uint16
+
+// The versions that are spoken.
 const (
-	Version    = 1
-	MinVersion = 1
+	// Version1 has each side work out the attempts from the two hellos.
+	Version1 Version = 1
+	// Version2 has each hello list what it offers, and the client name each attempt.
+	Version2 Version = 2
+
+	MinVersion = Version1
+	MaxVersion = Version2
 )
 
 // GreetingSize is that of HTTP/2's preface, and a greeting ends in a blank line, so that plain
@@ -48,20 +56,20 @@ const (
 // A Greeting is the first thing that each side sends. The server sends its own whatever it makes
 // of the client's, so both reach the same verdict and can name the cause.
 type Greeting struct {
-	MinVersion uint16
-	MaxVersion uint16
+	MinVersion Version
+	MaxVersion Version
 	Mode       Mode
-	// Features are optional: each is used if both sides have it. None is defined.
-	Features uint32
+	// Reserved is sent as zero and ignored. Optional features are named in the Hello.
+	Reserved uint32
 }
 
 // Append encodes the greeting after one of the two magics.
 func (g Greeting) Append(dst []byte, magic string) []byte {
 	dst = append(dst, magic...)
-	dst = binary.LittleEndian.AppendUint16(dst, g.MinVersion)
-	dst = binary.LittleEndian.AppendUint16(dst, g.MaxVersion)
+	dst = binary.LittleEndian.AppendUint16(dst, uint16(g.MinVersion))
+	dst = binary.LittleEndian.AppendUint16(dst, uint16(g.MaxVersion))
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(g.Mode))
-	dst = binary.LittleEndian.AppendUint32(dst, g.Features)
+	dst = binary.LittleEndian.AppendUint32(dst, g.Reserved)
 	return append(dst, greetingEnd...)
 }
 
@@ -77,25 +85,35 @@ func ParseGreeting(data []byte, magic string) (Greeting, error) {
 		return Greeting{}, fmt.Errorf("%w: it began with %q", ErrNotVerbena, data)
 	}
 	return Greeting{
-		MinVersion: binary.LittleEndian.Uint16(data[8:]),
-		MaxVersion: binary.LittleEndian.Uint16(data[10:]),
+		MinVersion: Version(binary.LittleEndian.Uint16(data[8:])),
+		MaxVersion: Version(binary.LittleEndian.Uint16(data[10:])),
 		Mode:       Mode(binary.LittleEndian.Uint32(data[12:])),
-		Features:   binary.LittleEndian.Uint32(data[16:]),
+		Reserved:   binary.LittleEndian.Uint32(data[16:]),
 	}, nil
 }
 
-// Agree says why a client and a server cannot go on.
-func Agree(client, server Greeting) error {
-	differ := client.Mode ^ server.Mode
-	switch {
-	case max(client.MinVersion, server.MinVersion) > min(client.MaxVersion, server.MaxVersion):
-		return fmt.Errorf("no common protocol version: the client speaks %d to %d and the server %d to %d",
+// Agree returns the newest version that a client and a server both speak, or says why they cannot
+// go on.
+func Agree(client, server Greeting) (Version, error) {
+	version := min(client.MaxVersion, server.MaxVersion)
+	if version < max(client.MinVersion, server.MinVersion) {
+		return 0, fmt.Errorf("no common protocol version: the client speaks %d to %d and the server %d to %d",
 			client.MinVersion, client.MaxVersion, server.MinVersion, server.MaxVersion)
-	case differ&client.Mode&ModeStream != 0:
+	}
+	if err := compareModes(client.Mode, server.Mode); err != nil {
+		return 0, err
+	}
+	return version, nil
+}
+
+func compareModes(client, server Mode) error {
+	differ := client ^ server
+	switch {
+	case differ&client&ModeStream != 0:
 		return errors.New("a stream client (DialContext) reached a message listener (Listen)")
 	case differ&ModeStream != 0:
 		return errors.New("a message client (Dial) reached a stream listener (ListenStream)")
-	case differ&client.Mode&ModeTLS != 0:
+	case differ&client&ModeTLS != 0:
 		return errors.New("the client requires TLS and the server has none")
 	case differ&ModeTLS != 0:
 		return errors.New("the server requires TLS and the client has none")

@@ -9,12 +9,11 @@ import (
 	"unicode"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/fabric"
 )
 
 const (
-	// MaxCandidates is how many RDMA addresses a Hello may list.
-	MaxCandidates = 16
+	// MaxAttempts is how many attempts a client may propose in one handshake.
+	MaxAttempts = 8
 	// NonceSize is the size of an Attach's nonce.
 	NonceSize = 16
 
@@ -23,27 +22,25 @@ const (
 )
 
 // A Step is one message of the handshake after the greetings. The client sends one and the server
-// answers it. Unknown fields are ignored, which is how the handshake grows.
+// answers it, except that a Proposal has no answer. Unknown fields are ignored.
 type Step struct {
 	// Queued asks the client to go on waiting for the answer.
-	Queued bool    `json:"queued,omitempty"`
-	Hello  *Hello  `json:"hello,omitempty"`
-	Attach *Attach `json:"attach,omitempty"`
+	Queued   bool      `json:"queued,omitempty"`
+	Hello    *Hello    `json:"hello,omitempty"`
+	Proposal *Proposal `json:"proposal,omitempty"`
+	Attach   *Attach   `json:"attach,omitempty"`
 	// Failure says why the sender could not do its part of this step.
 	Failure string `json:"failure,omitempty"`
 }
 
-// A Hello describes an endpoint.
-type Hello struct {
-	Window     int `json:"window"`
-	MaxMessage int `json:"maxMessage"`
-	// Host and Network are digests of the boot and of the network namespace.
-	Host    string `json:"host"`
-	Network string `json:"network"`
-	User    int    `json:"user"`
-	// Declines says, by name, why the sender does not offer a transport.
-	Declines   map[string]string  `json:"declines,omitempty"`
-	Candidates []fabric.Candidate `json:"candidates,omitempty"`
+// A Proposal names the next attempt, from version 2 on. The server checks it against the hellos.
+type Proposal struct {
+	Transport Transport `json:"transport"`
+	// Client and Server index the candidates of the two hellos. They matter only on RDMA.
+	Client int `json:"client,omitempty"`
+	Server int `json:"server,omitempty"`
+	// Last says that the handshake fails if this attempt does.
+	Last bool `json:"last,omitempty"`
 }
 
 // An Attach describes a queue pair that is ready to be connected.
@@ -74,8 +71,9 @@ func (s Step) Marshal() ([]byte, error) {
 	return append(binary.LittleEndian.AppendUint16(nil, uint16(len(body))), body...), nil
 }
 
-// ReadStep reads exactly one step, and checks it.
-func ReadStep(r io.Reader) (Step, error) {
+// ReadStep reads exactly one step, and checks it by the rules of the agreed version. If the step
+// is malformed, the error matches ErrProtocol.
+func ReadStep(r io.Reader, version Version) (Step, error) {
 	var length [2]byte
 	if _, err := io.ReadFull(r, length[:]); err != nil {
 		return Step{}, err
@@ -84,39 +82,28 @@ func ReadStep(r io.Reader) (Step, error) {
 	if _, err := io.ReadFull(r, body); err != nil {
 		return Step{}, err
 	}
-	var s Step
-	err := json.Unmarshal(body, &s)
-	if err == nil && s.Hello != nil {
-		err = s.Hello.check()
-	}
-	if err == nil && s.Attach != nil {
-		err = s.Attach.check()
-	}
+	step, err := parseStep(body, version)
 	if err != nil {
 		return Step{}, Violation("malformed handshake: " + Reason(err.Error()))
 	}
-	s.Failure = Reason(s.Failure)
-	return s, nil
+	return step, nil
 }
 
-func (h *Hello) check() error {
-	switch {
-	case h.Window < MinWindow || h.Window > MaxWindow:
-		return fmt.Errorf("window of %d bytes", h.Window)
-	case h.MaxMessage < 0:
-		return fmt.Errorf("message limit of %d bytes", h.MaxMessage)
-	case len(h.Candidates) > MaxCandidates:
-		return fmt.Errorf("%d RDMA addresses", len(h.Candidates))
+func parseStep(body []byte, version Version) (Step, error) {
+	var received struct {
+		Step
+		Hello *receivedHello `json:"hello"` // hides the Step's
 	}
-	for transport, reason := range h.Declines {
-		h.Declines[transport] = Reason(reason)
+	err := json.Unmarshal(body, &received)
+	step := received.Step
+	if err == nil && received.Hello != nil {
+		step.Hello, err = received.Hello.parse(version)
 	}
-	for _, candidate := range h.Candidates {
-		if err := candidate.Validate(); err != nil {
-			return err
-		}
+	if err == nil && step.Attach != nil {
+		err = step.Attach.check()
 	}
-	return nil
+	step.Failure = Reason(step.Failure)
+	return step, err
 }
 
 func (a *Attach) check() error {

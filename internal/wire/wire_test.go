@@ -36,7 +36,9 @@ func TestGreetingHasItsGoldenBytes(t *testing.T) {
 	parsed, err := ParseGreeting(goldenGreeting, ClientMagic)
 	require.NoError(t, err)
 	require.Equal(t, g, parsed)
-	require.NoError(t, Agree(parsed, Greeting{MinVersion: 1, MaxVersion: 5, Mode: g.Mode, Features: 0xff}))
+	version, err := Agree(parsed, Greeting{MinVersion: 1, MaxVersion: 5, Mode: g.Mode, Reserved: 0xff})
+	require.NoError(t, err)
+	require.Equal(t, Version1, version)
 }
 
 var goldenSteps = map[string]Step{
@@ -46,7 +48,7 @@ var goldenSteps = map[string]Step{
 	`{"hello":{"window":262144,"maxMessage":1073741824,"host":"h","network":"n","user":7,"declines":{"shm":"why"},` +
 		`"candidates":[{"dev":"mlx5_0","port":1,"link":2,"gid":"::ffff:192.0.2.1","idx":3,"type":2,"lid":4,` +
 		`"mtu":4096,"pfx":24,"reads":16,"rank":2}]}}`: {Hello: &Hello{
-		Window: 256 << 10, MaxMessage: MaxMessage, Host: "h", Network: "n", User: 7, Declines: map[string]string{"shm": "why"},
+		Window: 256 << 10, MaxMessage: MaxMessage, Host: "h", Network: "n", User: 7, Declines: map[Transport]string{"shm": "why"},
 		Candidates: []fabric.Candidate{{
 			Device: "mlx5_0", Port: 1, LinkLayer: driver.LinkEthernet, GID: driver.GID(unhex("00000000000000000000ffffc0000201")),
 			GIDIndex: 3, GIDType: driver.GIDRoCEv2, LID: 4, MTU: 4096, Prefix: 24, Reads: 16, Rank: 2,
@@ -67,7 +69,7 @@ func TestStepsHaveTheirGoldenBytes(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, string(framed(golden)), string(data))
 		r := bytes.NewReader(append(data, "next"...))
-		parsed, err := ReadStep(r)
+		parsed, err := ReadStep(r, Version1)
 		require.NoError(t, err)
 		require.Equal(t, step, parsed)
 		require.Equal(t, len("next"), r.Len(), "what follows may be the link's")
@@ -76,10 +78,10 @@ func TestStepsHaveTheirGoldenBytes(t *testing.T) {
 
 func TestStepsAreChecked(t *testing.T) {
 	for _, body := range []string{`[`, `{"hello":{"window":1}}`, `{"hello":{"window":4096,"candidates":[{}]}}`, `{"attach":{"nonce":"AA=="}}`} {
-		_, err := ReadStep(bytes.NewReader(framed(body)))
+		_, err := ReadStep(bytes.NewReader(framed(body)), Version1)
 		require.ErrorIs(t, err, ErrProtocol, body)
 	}
-	step, err := ReadStep(bytes.NewReader(framed(`{"later":1,"failure":"a\u001b[2J\nb"}`)))
+	step, err := ReadStep(bytes.NewReader(framed(`{"later":1,"failure":"a\u001b[2J\nb"}`)), Version1)
 	require.NoError(t, err)
 	require.Equal(t, "a [2J b", step.Failure)
 }
@@ -180,15 +182,16 @@ func FuzzHandshake(f *testing.F) {
 		split := min(len(data), GreetingSize)
 		if g, err := ParseGreeting(data[:split], ClientMagic); err == nil {
 			require.Equal(t, data[:split], g.Append(nil, ClientMagic))
-			require.Equal(t, g.MinVersion <= g.MaxVersion, Agree(g, g) == nil)
+			_, err = Agree(g, g)
+			require.Equal(t, g.MinVersion <= g.MaxVersion, err == nil)
 		}
-		step, err := ReadStep(bytes.NewReader(data[split:]))
+		step, err := ReadStep(bytes.NewReader(data[split:]), Version1)
 		if err != nil || step.Hello == nil {
 			return
 		}
 		require.GreaterOrEqual(t, step.Hello.Window, MinWindow)
 		all := step.Hello.Candidates
-		for _, pair := range fabric.Pairs(all, all) {
+		for _, pair := range fabric.PairsV1(all, all) {
 			require.Equal(t, all[pair.Client].LinkLayer, all[pair.Server].LinkLayer)
 		}
 	})

@@ -1,24 +1,17 @@
-package channel
+package handshake
 
 import (
 	"errors"
 	"net"
 	"sync"
-	"time"
 )
 
-// takePlain gives up the socket to an ordinary TCP client, with the bytes that were read from it.
-func (h *handshake) takePlain(seen []byte) (net.Conn, error) {
-	if err := h.raw.SetDeadline(time.Time{}); err != nil {
-		return nil, err
-	}
-	if err := h.take(); err != nil {
-		return nil, err
-	}
+// replay returns a connection that yields seen, and then what conn does.
+func replay(conn net.Conn, seen []byte) net.Conn {
 	if len(seen) == 0 {
-		return h.raw, nil
+		return conn
 	}
-	return &replayConn{Conn: h.raw, seen: seen}, nil
+	return &replayConn{Conn: conn, seen: seen}
 }
 
 // A replayConn reads again what was read to tell what kind of client it is.

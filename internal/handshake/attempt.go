@@ -1,0 +1,70 @@
+package handshake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// probeTimeout is how long an RDMA path has to show that it works, if another attempt follows.
+const probeTimeout = time.Second
+
+// runAttempt prepares, connects and probes one path. Each step ends with the two sides telling each
+// other how it went, so they give up together, and neither sends before the other is ready. Last
+// says that no attempt follows.
+func runAttempt(c *conversation, backend Backend, path Path, last bool) (_ Attempt, err error) {
+	attempt, err := backend.Prepare(path)
+	if err != nil {
+		return nil, refuseAttempt(c, err)
+	}
+	defer func() {
+		if err != nil {
+			attempt.Discard(err)
+		}
+	}()
+
+	theirs, err := c.exchange(wire.Step{Attach: attempt.Attach()}, nil)
+	if err != nil {
+		return nil, err
+	}
+	if theirs.Attach == nil {
+		c.broken = wire.Violation("its handshake lacks a queue pair")
+		return nil, c.broken
+	}
+	if _, err := c.exchange(wire.Step{}, attempt.Connect(theirs.Attach)); err != nil {
+		return nil, err
+	}
+	if path.Transport == wire.TCP {
+		return attempt, nil // the handshake itself has shown that the socket works
+	}
+
+	limit := c.config.Timeout / 2 // the peer's wait for the outcome must not expire first
+	if path.Transport == wire.RDMA && !last {
+		limit = min(limit, probeTimeout)
+	}
+	if _, err := c.exchange(wire.Step{}, probe(c.ctx, attempt, limit)); err != nil {
+		return nil, err
+	}
+	return attempt, nil
+}
+
+// refuseAttempt fails an attempt at its first step, and returns the reasons of both sides.
+func refuseAttempt(c *conversation, reason error) error {
+	_, err := c.exchange(wire.Step{}, reason)
+	return err
+}
+
+func probe(ctx context.Context, attempt Attempt, limit time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit,
+		&timeoutError{fmt.Sprintf("a probe message got no answer within %v", limit), syscall.ETIMEDOUT})
+	defer cancel()
+	err := attempt.Probe(ctx)
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return context.Cause(ctx)
+	}
+	return err
+}

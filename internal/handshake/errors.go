@@ -1,0 +1,63 @@
+package handshake
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// ErrPlainServer means that the server did not answer the greeting, and that Config.PlainTCP lets
+// the caller dial it again as an ordinary TCP server.
+var ErrPlainServer = errors.New("the server is a plain one")
+
+// These say why the peer cannot share memory with this process.
+var (
+	ErrOtherHost    = errors.New("the peer is on another host")
+	ErrOtherNetwork = errors.New("the peer is in another network namespace")
+	ErrOtherUser    = errors.New("the peer runs as another user")
+)
+
+var (
+	errEvicted        = errors.New("the peer stalled in the handshake while others were waiting")
+	errNoCommonFabric = errors.New("the two hosts have no kind of RDMA port in common")
+	errUnusablePair   = errors.New("the client chose a pair of RDMA addresses that the server cannot use")
+	errNotOffered     = errors.New("the peer does not offer it")
+	errNotProposed    = errors.New("the client did not try it")
+	errNoHello        = wire.Violation("its handshake lacks a hello")
+)
+
+func peerSays(reason string) error { return errors.New("at the peer: " + reason) }
+
+// A timeoutError says what did not happen in time. It is a net.Error by itself, since net.OpError
+// and net/http look no deeper.
+type timeoutError struct {
+	text    string
+	matches error
+}
+
+func (e *timeoutError) Error() string   { return e.text }
+func (e *timeoutError) Unwrap() error   { return e.matches }
+func (e *timeoutError) Timeout() bool   { return true }
+func (e *timeoutError) Temporary() bool { return false }
+
+// A noTransportError says why each transport that was allowed did not work, and matches each reason.
+type noTransportError []Rejection
+
+func (e noTransportError) Error() string {
+	var text strings.Builder
+	text.WriteString("no transport works")
+	for _, r := range e {
+		fmt.Fprintf(&text, "; not %s: %v", r.Transport, r.Err)
+	}
+	return text.String()
+}
+
+func (e noTransportError) Unwrap() []error {
+	causes := make([]error, len(e))
+	for i, r := range e {
+		causes[i] = r.Err
+	}
+	return causes
+}

@@ -1,0 +1,114 @@
+// Package handshake takes a new socket to the agreed parameters of a connection.
+//
+// [Client] and [Server] run the two sides. The client speaks first at every stage:
+//
+//  1. The greetings settle the protocol version, or show that the peer is a plain TCP program.
+//  2. The TLS handshake runs, if TLS is configured.
+//  3. The hellos say what each side offers.
+//  4. Attempts try one path after another, until one works on both sides.
+//
+// The package opens no device. It asks a [Backend] for the host's RDMA addresses, and for the
+// local end of each [Attempt]. docs/protocol.md describes the bytes.
+package handshake
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// Config says what one side offers and requires.
+type Config struct {
+	// Stream says that the connection carries bytes rather than messages. The peer must say the same.
+	Stream bool
+	// PlainTCP lets the peer of a stream be an ordinary TCP program.
+	PlainTCP bool
+	// TLS protects everything after the greetings. Nil is no TLS.
+	TLS *tls.Config
+	// Timeout bounds each wait for the peer. It must be positive.
+	Timeout time.Duration
+
+	// Only restricts this side to one transport. The empty name allows all.
+	Only wire.Transport
+	// Limits and Host are what the hello says of this side.
+	Limits Limits
+	Host   Host
+	// Features are the optional features that this side implements.
+	Features wire.Features
+	// MaxVersion is the newest version to speak. Zero is wire.MaxVersion.
+	MaxVersion wire.Version
+}
+
+func (c *Config) allows(transport wire.Transport) bool { return c.Only == "" || c.Only == transport }
+
+// Limits say how much a side receives, in bytes.
+type Limits struct {
+	Window     int // its first credit window
+	MaxMessage int // the longest payload; a peer's may exceed wire.MaxMessage
+}
+
+// A Backend provides the transports to one handshake, which calls it from one goroutine.
+type Backend interface {
+	// Candidates lists the host's RDMA addresses, best first for a socket whose own address is
+	// local, or says why there is none. The handshake does not change the list.
+	Candidates(local netip.Addr) ([]fabric.Candidate, error)
+	// InvalidateCandidates is called when an attempt on RDMA has failed, since the list may have
+	// been out of date.
+	InvalidateCandidates()
+	// Prepare makes the local end of a path. If it fails, it leaves nothing to discard.
+	Prepare(Path) (Attempt, error)
+}
+
+// A Path is one way to carry the connection, with the terms that the hellos have settled.
+type Path struct {
+	Transport wire.Transport
+	// Local and Remote are the two ends on RDMA, and are zero on the other transports.
+	Local, Remote fabric.Candidate
+
+	Version  wire.Version
+	Features wire.Features // those that both sides offer; none in version 1
+	Peer     Limits
+}
+
+// An Attempt is the local end of a path that is being tried. The handshake calls Attach, Connect
+// and Probe in that order, and begins Connect or Probe only when the call before it has succeeded on
+// both sides. It then either returns the attempt in its Result or calls Discard, once.
+type Attempt interface {
+	// Attach describes this end to the peer.
+	Attach() *wire.Attach
+	// Connect joins this end to the peer's. Frames may arrive from then on.
+	Connect(theirs *wire.Attach) error
+	// Probe sends a probe frame and waits for the peer's, or until ctx ends. It is not called on TCP.
+	Probe(ctx context.Context) error
+	// Discard frees this end without a word to the peer.
+	Discard(cause error)
+}
+
+// A Result is the outcome of a handshake that succeeded. The caller owns its Socket and Attempt.
+type Result struct {
+	// Socket has no deadline, and the handshake has read nothing from it beyond its own steps. It
+	// is the TLS connection if TLS is in use and the transport is TCP, and otherwise the bare socket.
+	Socket net.Conn
+	// Plain says that the client is an ordinary TCP program. Socket then yields all that the
+	// client has sent, and the fields below are zero.
+	Plain bool
+
+	// Attempt is the one that worked, and Path is what it was prepared for.
+	Attempt Attempt
+	Path    Path
+	// PassedOver has the transports that rank higher, best first.
+	PassedOver []Rejection
+	// TLS is nil without TLS.
+	TLS *tls.ConnectionState
+}
+
+// A Rejection says why a transport was not used.
+type Rejection struct {
+	Transport wire.Transport
+	Err       error
+}

@@ -1,0 +1,218 @@
+package handshake
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// transports lists the transports, best first. A version 1 peer assumes this order of its three.
+var transports = []wire.Transport{wire.SHM, wire.RDMA, wire.TCP}
+
+// A negotiation finds a path that works, from the two hellos.
+type negotiation struct {
+	conversation *conversation
+	backend      Backend
+	ours, theirs *wire.Hello
+	// rejected holds the first reason against each transport. The best path is tried first, and
+	// its failure says the most.
+	rejected map[wire.Transport]error
+}
+
+// newNegotiation composes this side's hello.
+func newNegotiation(c *conversation, backend Backend) *negotiation {
+	config := c.config
+	hello := &wire.Hello{
+		Window: config.Limits.Window, MaxMessage: config.Limits.MaxMessage,
+		Host: config.Host.Boot, Network: config.Host.Network, User: config.Host.User,
+		Declines: map[wire.Transport]string{},
+	}
+	n := &negotiation{conversation: c, backend: backend, ours: hello, rejected: map[wire.Transport]error{}}
+	var offered []wire.Transport
+	for _, transport := range transports {
+		var err error
+		if !config.allows(transport) {
+			err = fmt.Errorf("the transport is set to %s", config.Only)
+		} else if transport == wire.RDMA {
+			hello.Candidates, err = backend.Candidates(ipOf(c.socket.LocalAddr()))
+		}
+		if err != nil {
+			n.reject(transport, err)
+			hello.Declines[transport] = wire.Reason(err.Error())
+			continue
+		}
+		offered = append(offered, transport)
+	}
+	if c.version >= wire.Version2 {
+		hello.Transports, hello.Features = offered, config.Features
+	}
+	return n
+}
+
+func ipOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+// reject notes a reason against a transport, unless the reason is nil or there is one already.
+func (n *negotiation) reject(transport wire.Transport, reason error) {
+	n.rejected[transport] = cmp.Or(n.rejected[transport], reason)
+}
+
+// run makes attempts until one works.
+func (n *negotiation) run(theirs *wire.Hello) (*Result, error) {
+	n.theirs = theirs
+	for _, transport := range transports {
+		n.reject(transport, n.obstacle(transport))
+	}
+	c := n.conversation
+	schedule := n.schedule()
+	for {
+		proposal, err := schedule.next()
+		if err != nil {
+			return nil, err
+		}
+		if proposal == nil {
+			return nil, n.failure()
+		}
+		path, attempt, err := n.try(*proposal)
+		if err == nil {
+			return n.finish(path, attempt)
+		}
+		if c.broken != nil {
+			return nil, c.broken
+		}
+		if path.Transport == wire.RDMA {
+			n.backend.InvalidateCandidates()
+			err = fmt.Errorf("from %v to %v: %w", path.Local, path.Remote, err)
+		}
+		n.reject(path.Transport, err)
+		if proposal.Last {
+			return nil, n.failure()
+		}
+	}
+}
+
+// obstacle says why the two hellos rule out a transport.
+func (n *negotiation) obstacle(transport wire.Transport) error {
+	if !n.theirs.Offers(transport, n.conversation.version) {
+		if reason, given := n.theirs.Declines[transport]; given {
+			return peerSays(reason)
+		}
+		return errNotOffered
+	}
+	switch transport {
+	case wire.SHM:
+		return separation(n.ours, n.theirs)
+	case wire.RDMA:
+		reachesPeer := func(c fabric.Candidate) bool { return slices.ContainsFunc(n.theirs.Candidates, c.CanReach) }
+		if !slices.ContainsFunc(n.ours.Candidates, reachesPeer) {
+			return errNoCommonFabric
+		}
+	}
+	return nil
+}
+
+// schedule picks the source of attempts for this side and version.
+func (n *negotiation) schedule() schedule {
+	c := n.conversation
+	switch {
+	case c.version == wire.Version1:
+		return n.plan(fabric.PairsV1)
+	case c.role == client:
+		return &proposer{conversation: c, plan: n.plan(fabric.Pairs)}
+	}
+	return &follower{conversation: c, ours: n.ours, theirs: n.theirs}
+}
+
+// plan lists the attempts on the transports that are not ruled out, best first.
+func (n *negotiation) plan(rank func(client, server []fabric.Candidate) []fabric.Pair) *plan {
+	ofClient, ofServer := n.ours.Candidates, n.theirs.Candidates
+	if n.conversation.role == server {
+		ofClient, ofServer = ofServer, ofClient
+	}
+	var p plan
+	for _, transport := range transports {
+		switch {
+		case n.rejected[transport] != nil:
+		case transport == wire.RDMA:
+			for _, pair := range rank(ofClient, ofServer) {
+				p.add(wire.Proposal{Transport: transport, Client: pair.Client, Server: pair.Server})
+			}
+		default:
+			p.add(wire.Proposal{Transport: transport})
+		}
+	}
+	return &p
+}
+
+// try makes one attempt. The proposal's indexes must be in range.
+func (n *negotiation) try(proposal wire.Proposal) (Path, Attempt, error) {
+	c := n.conversation
+	path := Path{
+		Transport: proposal.Transport,
+		Version:   c.version,
+		Features:  n.ours.Features.Intersect(n.theirs.Features),
+		Peer:      Limits{Window: n.theirs.Window, MaxMessage: n.theirs.MaxMessage},
+	}
+	// A later client may think a path possible that this server does not. That fails only the attempt.
+	refusal := n.obstacle(path.Transport)
+	if path.Transport == wire.RDMA {
+		local, remote := proposal.Client, proposal.Server
+		if c.role == server {
+			local, remote = remote, local
+		}
+		path.Local, path.Remote = n.ours.Candidates[local], n.theirs.Candidates[remote]
+		if !path.Local.CanReach(path.Remote) {
+			refusal = errUnusablePair
+		}
+	}
+	if refusal != nil {
+		return path, nil, refuseAttempt(c, refusal)
+	}
+	attempt, err := runAttempt(c, n.backend, path, proposal.Last)
+	return path, attempt, err
+}
+
+// finish hands over the socket with the attempt that worked, or else discards the attempt.
+func (n *negotiation) finish(path Path, attempt Attempt) (*Result, error) {
+	c := n.conversation
+	if err := c.handOver(); err != nil {
+		attempt.Discard(err)
+		return nil, err
+	}
+	result := &Result{Socket: c.socket, Attempt: attempt, Path: path}
+	for _, better := range transports[:slices.Index(transports, path.Transport)] {
+		result.PassedOver = append(result.PassedOver, n.rejection(better))
+	}
+	if c.config.TLS != nil {
+		result.TLS = new(c.conn.(*tls.Conn).ConnectionState())
+	}
+	if path.Transport == wire.TCP {
+		result.Socket = c.conn
+	}
+	return result, nil
+}
+
+func (n *negotiation) rejection(transport wire.Transport) Rejection {
+	return Rejection{transport, cmp.Or(n.rejected[transport], errNotProposed)}
+}
+
+// failure is the error of a negotiation that has run out of attempts.
+func (n *negotiation) failure() error {
+	var reasons noTransportError
+	for _, transport := range transports {
+		if n.conversation.config.allows(transport) {
+			reasons = append(reasons, n.rejection(transport))
+		}
+	}
+	return reasons
+}

@@ -1,0 +1,111 @@
+package handshake
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// plainClientWait is how long a server with Config.PlainTCP waits for a greeting.
+const plainClientWait = 250 * time.Millisecond
+
+// A Server runs the server's side of the handshakes of one listener. Its fields must all be set,
+// and must not change after the first Admit.
+//
+// If a client stalls while others wait, its handshake first loses its permit from Running and goes
+// on without it. Only later does it lose its permit from Sockets, which cuts the client off.
+type Server struct {
+	Config Config
+	// Sockets bounds the sockets between Admit and Incoming.Close.
+	Sockets *Limiter
+	// Running bounds the handshakes that are past the client's hello, and so use devices. Servers
+	// may share one.
+	Running *Limiter
+}
+
+// An Incoming is an accepted socket that holds a permit from Server.Sockets.
+type Incoming struct {
+	conversation *conversation
+	permit       *permit
+	running      *Limiter
+}
+
+// Admit takes a socket, and waits until the server has room for it. It fails only if ctx ends,
+// which also ends the handshake later on. The caller calls Run on the result, and then Close.
+func (s *Server) Admit(ctx context.Context, socket net.Conn) (*Incoming, error) {
+	c := newConversation(ctx, socket, server, &s.Config)
+	p, err := s.Sockets.acquire(c.ctx, func() { c.cancel(errEvicted) }, nil)
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	c.permits = append(c.permits, p)
+	return &Incoming{conversation: c, permit: p, running: s.Running}, nil
+}
+
+// Close makes room for another socket. It closes this one, unless Run has returned it.
+func (in *Incoming) Close() {
+	in.permit.release()
+	in.conversation.close()
+}
+
+// Run runs the handshake. It calls reserve at most once, after the client's hello and before it
+// uses the backend. An error from reserve refuses the client, which is told why.
+func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) {
+	c := in.conversation
+	mayBePlain := c.config.Stream && c.config.PlainTCP
+	limit := c.config.Timeout
+	if mayBePlain {
+		limit = min(limit, plainClientWait)
+	}
+	greeting, seen, err := c.readGreeting(wire.ClientMagic, limit)
+	switch {
+	case err == nil:
+		return in.serve(greeting, backend, reserve)
+	case mayBePlain && (len(seen) > 0 || errors.Is(err, os.ErrDeadlineExceeded)):
+		if err := c.handOver(); err != nil {
+			return nil, err
+		}
+		return &Result{Socket: replay(c.socket, seen), Plain: true}, nil
+	}
+	return nil, err
+}
+
+// serve runs the rest of the handshake, once the client's greeting has arrived.
+func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func() error) (*Result, error) {
+	c := in.conversation
+	if err := c.writeGreeting(wire.ServerMagic); err != nil {
+		return nil, err
+	}
+	if err := c.begin(greeting, c.greeting()); err != nil {
+		return nil, err
+	}
+	first, err := c.read()
+	if err != nil {
+		return nil, err
+	}
+	if first.Hello == nil {
+		return nil, errNoHello
+	}
+
+	in.permit.grace = helloGrace
+	running, err := in.running.acquire(c.ctx, nil, func() error { return c.write(wire.Step{Queued: true}) })
+	if err != nil {
+		return nil, err
+	}
+	defer running.release()
+	c.permits = append(c.permits, running)
+
+	if err := reserve(); err != nil {
+		return nil, errors.Join(err, c.write(wire.Step{Failure: err.Error()}))
+	}
+	n := newNegotiation(c, backend)
+	if err := c.write(wire.Step{Hello: n.ours}); err != nil {
+		return nil, err
+	}
+	return n.run(first.Hello)
+}
