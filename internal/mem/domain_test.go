@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
 const mib = 1 << 20
@@ -103,4 +105,45 @@ func TestARegionKnowsWhichBytesAreHeld(t *testing.T) {
 	require.NoError(t, region.Wait(t.Context(), 0, 100))
 	require.NoError(t, region.Close())
 	assert.Zero(t, pd.locked)
+}
+
+func TestOnlyPoolsAndRingsGetRelaxedOrdering(t *testing.T) {
+	pd := new(fakePD)
+	strict, relaxed := NewDomain(pd, 0, nil), NewPrivateDomain(pd, 0, nil)
+	relaxed.RelaxOrdering()
+	pool := NewPool(PoolConfig{})
+	defer pool.Close()
+	pooled, cut := get(t, pool, 1), newRing(t, 1).Cut(1)
+	defer UnrefAll([]View{{Block: pooled}, {Block: cut}})
+	region, err := NewRegion(make([]byte, 1), 0)
+	require.NoError(t, err)
+
+	for _, chunk := range []*Chunk{pooled.Chunk(), cut.Chunk(), region.Chunk()} {
+		for _, domain := range []*Domain{strict, relaxed} {
+			_, registered := chunk.LKey(domain)
+			assert.False(t, registered)
+			_, err := chunk.Register(domain)
+			require.NoError(t, err)
+			key, registered := chunk.LKey(domain)
+			assert.Equal(t, []any{uint32(pd.calls), true}, []any{key, registered})
+
+			want := domain == relaxed && chunk != region.Chunk()
+			assert.Equal(t, want, pd.access&driver.AccessRelaxedOrdering != 0)
+			assert.Equal(t, want, chunk.Relaxed(domain))
+		}
+	}
+}
+
+func TestARefusedRegionHasNoKeyAndIsNotTriedAgain(t *testing.T) {
+	pd := &fakePD{limit: 1}
+	domain := NewDomain(pd, 0, nil)
+	region, err := NewRegion(make([]byte, 2), 0)
+	require.NoError(t, err)
+	for range 2 {
+		_, err = region.Chunk().Register(domain)
+		require.ErrorIs(t, err, syscall.ENOMEM)
+	}
+	_, hasKey := region.Chunk().LKey(domain)
+	_, registered := region.Chunk().Registered(domain)
+	assert.Equal(t, []any{false, false, 1}, []any{hasKey, registered, pd.calls})
 }

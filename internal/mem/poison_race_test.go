@@ -12,8 +12,13 @@ import (
 func TestReleasedMemoryIsPoisoned(t *testing.T) {
 	pool := NewPool(PoolConfig{})
 	defer pool.Close()
-	block := get(t, pool, 1000)
-	data := block.Bytes()
-	block.Unref()
-	assert.Equal(t, bytes.Repeat([]byte{Poison}, 1000), data)
+	var cache Cache
+	defer cache.Close()
+	cached := get(t, pool, CacheSize)
+	cache.Adopt(cached)
+	for _, block := range []*Block{get(t, pool, 1000), newRing(t, 1000).Cut(1000), cached} {
+		data := block.Bytes()
+		block.Unref()
+		assert.Equal(t, bytes.Repeat([]byte{Poison}, len(data)), data)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -26,6 +27,7 @@ type fakePD struct {
 	mu                   sync.Mutex
 	limit                int // 0 is none
 	locked, calls        int
+	access               driver.Access // of the last call
 	refuseDeregistration error
 }
 
@@ -35,10 +37,11 @@ type fakeMR struct {
 	key  uint32
 }
 
-func (pd *fakePD) Register(memory []byte, _ driver.Access) (driver.MR, error) {
+func (pd *fakePD) Register(memory []byte, access driver.Access) (driver.MR, error) {
 	pd.mu.Lock()
 	defer pd.mu.Unlock()
 	pd.calls++
+	pd.access = access
 	if pd.limit > 0 && pd.locked+len(memory) > pd.limit {
 		return nil, &driver.MemlockError{Limit: uint64(pd.limit), Wanted: uint64(len(memory))}
 	}
@@ -86,8 +89,15 @@ type holder struct {
 }
 
 func TestAPoolBehavesAsItsModel(t *testing.T) {
+	defer func(size int) { pageSize = size }(pageSize)
+	for _, pageSize = range []int{4 << 10, 16 << 10, 64 << 10} {
+		t.Run(fmt.Sprintf("%d KiB pages", pageSize>>10), checkPoolAgainstModel)
+	}
+}
+
+func checkPoolAgainstModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		limit := pageSize * rapid.IntRange(1, 64).Draw(t, "pages")
+		limit := pageSize * rapid.IntRange(1, 256<<10/pageSize).Draw(t, "pages")
 		pd := new(fakePD)
 		pool := NewPool(PoolConfig{Limit: limit, Domain: NewDomain(pd, 0, nil)})
 		var holders []holder
@@ -124,7 +134,7 @@ func TestAPoolBehavesAsItsModel(t *testing.T) {
 				}
 				require.NoError(t, err)
 				require.Len(t, block.Bytes(), n)
-				require.True(t, n < pageSize || Addr(block.Bytes())%uint64(pageSize) == 0)
+				require.True(t, n < directIOAlign || Addr(block.Bytes())%directIOAlign == 0)
 				live, fills = live+1, fills+1
 				copy(block.Bytes(), bytes.Repeat([]byte{fills}, n))
 				hold(&allocation{fill: fills}, block.Buffer(block.Bytes(), nil))
@@ -231,4 +241,58 @@ func TestALargePoolEvictsAShareOfItselfAtOnce(t *testing.T) {
 	require.NoError(t, err)
 	defer block.Unref()
 	require.InDelta(t, limit/16, limit-pool.Stats().Mapped, limit/32)
+}
+
+func TestAPoolReusesTheNewestReleaseFirst(t *testing.T) {
+	pool, other := NewPool(PoolConfig{}), NewPool(PoolConfig{})
+	defer pool.Close()
+	defer other.Close()
+	a, b, c, d := get(t, pool, 1), get(t, pool, 1), get(t, pool, 1), get(t, pool, 1)
+	a.Unref()
+	UnrefAll([]View{{Block: b}, {}, {Block: get(t, other, 1)}, {Block: c}, {Block: d}})
+	assert.Zero(t, other.Stats().Blocks)
+	for _, want := range []*Block{d, c, b, a} {
+		assert.Same(t, want, get(t, pool, 1))
+		defer want.Unref()
+	}
+}
+
+func TestAReleaseTakesNoPoolLock(t *testing.T) {
+	pool := NewPool(PoolConfig{})
+	defer pool.Close()
+	a, b := get(t, pool, 1), get(t, pool, 1)
+	pool.mu.Lock()
+	a.Unref()
+	UnrefAll([]View{{Block: b}})
+	pool.mu.Unlock()
+	assert.Zero(t, pool.Stats().Blocks)
+}
+
+func TestPollersTakeOnlyWhatIsFree(t *testing.T) {
+	const size, perChunk = 64 << 10, chunkTarget / (64 << 10)
+	pd := new(fakePD)
+	pool := NewPool(PoolConfig{Domain: NewDomain(pd, 0, nil)})
+	defer pool.Close()
+	for _, n := range []int{-1, size, MaxBlock + 1} {
+		assert.Nil(t, pool.TakeIdle(n))
+		taken, inUse := pool.TakeIdleBlocks(n, make([]*Block, 1))
+		assert.Equal(t, []int{0, 0}, []int{taken, inUse})
+	}
+	assert.Zero(t, pd.calls)
+
+	get(t, pool, size).Unref()
+	first := pool.TakeIdle(size - 1)
+	require.Len(t, first.Bytes(), size-1)
+	blocks := make([]*Block, 2*perChunk)
+	taken, inUse := pool.TakeIdleBlocks(size, blocks[:1])
+	assert.Equal(t, []int{1, 2}, []int{taken, inUse})
+	first.Unref()
+	taken, inUse = pool.TakeIdleBlocks(size, blocks[1:])
+	assert.Equal(t, []int{perChunk - 1, perChunk}, []int{taken, inUse})
+	assert.Nil(t, pool.TakeIdle(size))
+	assert.Equal(t, 1, pd.calls)
+	for _, block := range blocks[:perChunk] {
+		assert.Len(t, block.Bytes(), size)
+		block.Unref()
+	}
 }
