@@ -74,6 +74,14 @@ type CQ interface {
 	Close() error
 }
 
+// A Spinner is a CQ that can poll many times for the price of one call. Its device does not run on
+// its callers' time.
+type Spinner interface {
+	// Spin is Poll, repeated until it finds completions or has polled tries times. It always polls
+	// once. Nothing interrupts it, so keep tries small.
+	Spin(wc []WC, tries int) (n int, err error)
+}
+
 // A PD is a protection domain. Its methods, except Close, are safe from many goroutines.
 type PD interface {
 	// Register pins memory, which must stay mapped until the region is closed. Work requests name

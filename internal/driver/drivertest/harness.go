@@ -220,6 +220,21 @@ func (p *pair) take(cq driver.CQ, n int) []driver.WC {
 	return wc
 }
 
+// spin uses the CQ's own Spin or, if it has none, does what that stands for.
+func (p *pair) spin(cq driver.CQ, wc []driver.WC, tries int) (n int) {
+	p.t.Helper()
+	var err error
+	if spinner, ok := cq.(driver.Spinner); ok {
+		n, err = spinner.Spin(wc, tries)
+	} else {
+		for left := max(tries, 1); left > 0 && n == 0 && err == nil; left-- {
+			n, _, err = cq.Poll(wc)
+		}
+	}
+	p.NoError(err)
+	return n
+}
+
 func (p *pair) empty(cq driver.CQ) {
 	p.t.Helper()
 	wc := make([]driver.WC, 4)

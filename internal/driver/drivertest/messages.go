@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"syscall"
 
@@ -62,6 +63,47 @@ var messageCases = []testCase{
 		p.EqualValues(2503, b.succeeds(1, driver.WCRecv).Length)
 		p.Equal(slices.Concat(a.mem[7000:8500], a.mem[:3], a.mem[2000:3000]),
 			slices.Concat(b.mem[9000:9005], b.mem[100:2100], b.mem[5000:5498]))
+	}},
+	{"each request of a batch keeps its own payload", func(p *pair) {
+		a, b := p.connect(driver.RC)
+		inline := func(data []byte) driver.SendWR {
+			return driver.SendWR{Op: driver.OpSend, Flags: driver.Inline | driver.Signaled, Data: data}
+		}
+		most := a.qp.Caps().Inline
+		payloads := [][]byte{{}, a.mem[1:8], a.mem[100:300], a.mem[400:][:most], a.mem[2000:2001]}
+		for i := range payloads {
+			b.postRecv(uint64(i), b.at(i*2048, 2048))
+		}
+		a.post(inline(nil), inline(payloads[1]), a.message(0, a.at(100, 50, 150, 150)), inline(payloads[3]), inline(payloads[4]))
+		for i, want := range payloads {
+			a.succeeds(0, driver.WCSend)
+			p.Equal(want, b.mem[i*2048:][:b.succeeds(uint64(i), driver.WCRecv).Length])
+		}
+	}},
+	{"a spin ends at the first completions, or after its tries", func(p *pair) {
+		cq := p.b.newCQ(driver.CQConfig{Entries: 64})
+		a, b := p.connect(driver.RC, func(_, b *end) { b.config.RecvCQ = cq })
+		wc := make([]driver.WC, 2)
+		for _, tries := range []int{-1, 0, 1, 100} {
+			p.Zero(p.spin(cq, wc, tries))
+		}
+		for id := range uint64(3) {
+			b.postRecv(id, b.at(0, 8))
+			wr := a.message(id, a.at(0, 8))
+			wr.Op, wr.Imm = driver.OpSendImm, 0x01020300+uint32(id)
+			a.do(wr, driver.WCSend)
+		}
+		var got []driver.WC
+		for len(got) < 3 { // a spin that went on to fill wc would not end
+			got = append(got, wc[:p.spin(cq, wc, math.MaxInt)]...)
+		}
+		for id, c := range got {
+			p.Equal(driver.StatusSuccess, c.Status)
+			p.EqualValues(id, c.ID)
+			p.EqualValues(0x01020300+id, c.Imm)
+			p.EqualValues(8, c.Length)
+		}
+		p.empty(cq)
 	}},
 	{"inline data is taken during the post", func(p *pair) {
 		a, b := p.connect(driver.RC)

@@ -41,6 +41,9 @@ enum {
 	VB_WR_FLUSH = 14,
 	VB_WR_ATOMIC_WRITE = 15,
 	VB_QPT_UD = 4,
+	VB_WC_GRH = 1 << 0,
+	VB_WC_WITH_IMM = 1 << 1,
+	VB_WC_WITH_INV = 1 << 3,
 };
 
 struct vb_device { // start of struct ibv_device

@@ -33,11 +33,14 @@ const usualBatch = 64
 // Soft-RoCE passes on the kernel's IB_WC_WITH_INVALIDATE, which is not the bit of IBV_WC_WITH_INV.
 const kernelWCWithInvalidate = 1 << 2
 
+// A cCompletion is laid out as a driver.WC is.
+type cCompletion = C.struct_vb_completion
+
 type compChannel struct {
 	object
 	device *device
 	fd     int
-	calls  atomic.Uint64
+	calls  callCount
 	raised []C.uintptr_t
 
 	// mu is held from taking events until they are counted, so that closing a CQ cannot miss one.
@@ -58,7 +61,7 @@ func (d *device) CreateCompChannel() (driver.CompChannel, error) {
 		cqs:    map[C.uintptr_t]*cq{},
 	}
 	d.children.Add(1)
-	d.count(&c.calls)
+	d.calls.include(&c.calls)
 	if err := syscall.SetNonblock(c.fd, true); err != nil {
 		return nil, errors.Join(failed("create completion channel", err), c.Close())
 	}
@@ -75,12 +78,12 @@ func (c *compChannel) Events(tags []uint32) (n int, err error) {
 	}
 	for n < len(tags) {
 		room := C.int(len(tags) - n)
-		c.calls.Add(1)
-		result := C.vb_events(c.device.lib.getCQEvent, (*C.struct_vb_comp_channel)(c.ptr), &c.raised[0], room)
+		result := C.vb_events(c.calls.counter(), c.device.lib.getCQEvent, (*C.struct_vb_comp_channel)(c.ptr),
+			&c.raised[0], room)
 		for _, address := range c.raised[:result.count] {
 			q := c.cqs[address]
 			if q.closing { // ibv_destroy_cq waits for this
-				C.vb_ack(c.device.lib.ackCQEvents, q.raw, 1)
+				C.vb_ack(c.calls.counter(), c.device.lib.ackCQEvents, q.raw, 1)
 				continue
 			}
 			q.unacked.Add(1)
@@ -101,7 +104,7 @@ func (c *compChannel) Close() error {
 	if err := c.object.Close(); err != nil {
 		return err
 	}
-	c.device.retire(&c.calls)
+	c.device.calls.retire(&c.calls)
 	c.device.children.Add(-1)
 	return nil
 }
@@ -113,13 +116,12 @@ type cq struct {
 	channel *compChannel
 	tag     uint32
 	entries int
+	poller  C.struct_vb_poller
 	polled  []C.struct_vb_wc
-	calls   atomic.Uint64
+	calls   callCount
 	unacked atomic.Int64
 	users   atomic.Int64 // the sides of queue pairs that complete here
-	// invalidated is the provider's flag for WCHasInvalidated.
-	invalidated C.uint
-	closing     bool // guarded by channel.mu
+	closing bool         // guarded by channel.mu
 }
 
 func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
@@ -145,10 +147,11 @@ func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
 	q := &cq{
 		object: newObject("completion queue", unsafe.Pointer(raw), d.lib.destroyCQ),
 		raw:    raw, device: d, channel: channel, tag: config.Tag, entries: int(raw.cqe),
-		polled: make([]C.struct_vb_wc, usualBatch), invalidated: C.uint(driver.WCHasInvalidated),
+		polled: make([]C.struct_vb_wc, usualBatch),
+		poller: C.struct_vb_poller{poll: d.ops.poll_cq, cq: address(unsafe.Pointer(raw)), invalidated: C.VB_WC_WITH_INV},
 	}
 	if d.softRoCE() {
-		q.invalidated |= kernelWCWithInvalidate
+		q.poller.invalidated |= kernelWCWithInvalidate
 	}
 	if channel != nil {
 		channel.mu.Lock()
@@ -156,44 +159,28 @@ func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
 		channel.mu.Unlock()
 	}
 	d.children.Add(1)
-	d.count(&q.calls)
+	d.calls.include(&q.calls)
 	return q, nil
 }
 
 func (q *cq) Entries() int { return q.entries }
 
 func (q *cq) Poll(wc []driver.WC) (int, bool, error) {
+	n, err := q.Spin(wc, 1)
+	return n, false, err
+}
+
+// Spin implements driver.Spinner.
+func (q *cq) Spin(wc []driver.WC, tries int) (int, error) {
 	if len(q.polled) < len(wc) {
 		q.polled = make([]C.struct_vb_wc, len(wc))
 	}
-	q.calls.Add(1)
-	n := C.vb_poll(q.device.ops.poll_cq, q.raw, C.int(len(wc)), &q.polled[0])
+	to := (*cCompletion)(unsafe.Pointer(unsafe.SliceData(wc)))
+	n := C.vb_poll(q.calls.counter(), &q.poller, unsafe.SliceData(q.polled), to, C.int(len(wc)), C.ptrdiff_t(tries))
 	if n < 0 {
-		return 0, false, fmt.Errorf("poll completion queue: provider code %d: %w", n, syscall.EIO)
+		return 0, fmt.Errorf("poll completion queue: provider code %d: %w", n, syscall.EIO)
 	}
-	for i := range q.polled[:n] {
-		raw, to := &q.polled[i], &wc[i]
-		to.ID = uint64(raw.wr_id)
-		to.Status = driver.Status(raw.status)
-		to.Op = driver.WCOp(raw.opcode)
-		to.Flags = driver.WCFlags(raw.wc_flags) & (driver.WCHasGRH | driver.WCHasImm)
-		if raw.wc_flags&q.invalidated != 0 {
-			to.Flags |= driver.WCHasInvalidated
-		}
-		to.ServiceLevel = uint8(raw.sl)
-		to.Vendor = uint32(raw.vendor_err)
-		to.Length = uint32(raw.byte_len)
-		to.Imm = uint32(raw.imm_data)
-		to.QP = uint32(raw.qp_num)
-		to.SourceQP = uint32(raw.src_qp)
-		to.SourceLID = uint16(raw.slid)
-		to.PKeyIndex = uint16(raw.pkey_index)
-		to.PathBits = uint8(raw.dlid_path_bits)
-		if to.Flags&driver.WCHasImm != 0 {
-			to.Imm = swap32(to.Imm)
-		}
-	}
-	return int(n), false, nil
+	return int(n), nil
 }
 
 func (q *cq) Arm(solicitedOnly bool) error {
@@ -201,8 +188,7 @@ func (q *cq) Arm(solicitedOnly bool) error {
 	if solicitedOnly {
 		only = 1
 	}
-	q.calls.Add(1)
-	if errno := C.vb_arm(q.device.ops.req_notify_cq, q.raw, only); errno != 0 {
+	if errno := C.vb_arm(q.calls.counter(), q.device.ops.req_notify_cq, q.raw, only); errno != 0 {
 		return failed("arm completion queue", syscall.Errno(errno))
 	}
 	return nil
@@ -211,8 +197,7 @@ func (q *cq) Arm(solicitedOnly bool) error {
 func (q *cq) Ack(events int) {
 	// One ack too many would hang ibv_destroy_cq, as one too few does.
 	if n := min(int64(events), q.unacked.Load()); n > 0 {
-		q.calls.Add(1)
-		C.vb_ack(q.device.lib.ackCQEvents, q.raw, C.uint(n))
+		C.vb_ack(q.calls.counter(), q.device.lib.ackCQEvents, q.raw, C.uint(n))
 		q.unacked.Add(-n)
 	}
 }
@@ -228,7 +213,7 @@ func (q *cq) Close() error {
 	if err := destroy(); err != nil {
 		return err
 	}
-	q.device.retire(&q.calls)
+	q.device.calls.retire(&q.calls)
 	q.device.children.Add(-1)
 	return nil
 }

@@ -1,5 +1,6 @@
 // The data path. Each function here is one crossing from Go, and returns with no lock held.
 #pragma once
+#include <arpa/inet.h>
 #include <errno.h>
 
 #include "abi.h"
@@ -15,14 +16,37 @@ struct vb_result {
 	int error;
 };
 
-// vb_post posts a linked array of send or receive requests, each of size bytes. An error with a
-// full count means that the requests are in the queue and the doorbell failed.
-static inline struct vb_result vb_post(uintptr_t post, uintptr_t queue, uintptr_t wrs, int count, size_t size) {
+// vb_count counts a crossing. One thread at a time writes a counter, so it needs no locked instruction.
+static inline void vb_count(uint64_t *calls) {
+	__atomic_store_n(calls, __atomic_load_n(calls, __ATOMIC_RELAXED) + 1, __ATOMIC_RELAXED);
+}
+
+// vb_post posts a list of send or receive requests, which are linked alike. With an error it counts
+// those that the provider took: if that is all of them, the doorbell failed.
+static inline struct vb_result vb_post(uint64_t *calls, uintptr_t post, uintptr_t queue, uintptr_t wrs) {
+	vb_count(calls);
 	void *bad = NULL;
-	int error = vb_errno(((int (*)(void *, void *, void **))post)((void *)queue, (void *)wrs, &bad));
-	if (!bad) return (struct vb_result){count, error};
+	int error = ((int (*)(void *, void *, void **))post)((void *)queue, (void *)wrs, &bad);
+	if (!error && !bad) return (struct vb_result){0, 0};
 	// siw reports success for a list that it took in part.
-	return (struct vb_result){((uintptr_t)bad - wrs) / size, error ? error : ENOMEM};
+	struct vb_result result = {0, error ? vb_errno(error) : ENOMEM};
+	for (struct vb_recv_wr *wr = (void *)wrs; wr && wr != bad; wr = (void *)wr->next) result.count++;
+	return result;
+}
+
+// vb_lend points the range at sge, if there is one, to data. That is Go's memory, which is pinned
+// only during the crossing, so the range must be cleared again before it ends.
+static inline void vb_lend(uintptr_t sge, const uint8_t *data) {
+	if (sge) ((struct vb_sge *)sge)->addr = (uintptr_t)data;
+}
+
+// vb_post_send is vb_post for a list in which the range at sge stands for data.
+static inline struct vb_result vb_post_send(
+	uint64_t *calls, uintptr_t post, uintptr_t qp, uintptr_t wrs, uintptr_t sge, const uint8_t *data) {
+	vb_lend(sge, data);
+	struct vb_result result = vb_post(calls, post, qp, wrs);
+	vb_lend(sge, NULL);
+	return result;
 }
 
 #define VB_BUILD(builder, ...) ((void (*)(struct vb_qp_ex *, ##__VA_ARGS__))qp->wr_##builder)
@@ -78,8 +102,11 @@ static inline int vb_build(struct vb_qp_ex *qp, const struct vb_send_wr *wr) {
 	return 0;
 }
 
-// vb_post_extended posts the list through the builders, which take all of it or none.
-static inline int vb_post_extended(struct vb_qp_ex *qp, uintptr_t wrs) {
+// vb_post_extended is vb_post_send through the builders, which take all of the list or none.
+static inline int vb_post_extended(uint64_t *calls, uintptr_t builder, uintptr_t wrs, uintptr_t lent, const uint8_t *data) {
+	struct vb_qp_ex *qp = (void *)builder;
+	vb_count(calls);
+	vb_lend(lent, data);
 	VB_BUILD(start)(qp);
 	for (const struct vb_send_wr *wr = (void *)wrs; wr; wr = (void *)wr->next) {
 		qp->wr_id = wr->wr_id;
@@ -98,23 +125,72 @@ static inline int vb_post_extended(struct vb_qp_ex *qp, uintptr_t wrs) {
 			VB_BUILD(set_sge_list, size_t, const struct vb_sge *)(qp, wr->num_sge, sge);
 		}
 	}
-	return vb_errno(((int (*)(struct vb_qp_ex *))qp->wr_complete)(qp));
+	int error = vb_errno(((int (*)(struct vb_qp_ex *))qp->wr_complete)(qp));
+	vb_lend(lent, NULL);
+	return error;
 }
 
-static inline int vb_poll(uintptr_t poll, struct vb_cq *cq, int count, struct vb_wc *wc) {
-	return ((int (*)(struct vb_cq *, int, struct vb_wc *))poll)(cq, count, wc);
+// A vb_completion is a driver.WC.
+struct vb_completion {
+	uint64_t id;
+	uint8_t status, op, flags, service_level;
+	uint32_t vendor, length, imm, qp, source_qp;
+	uint16_t source_lid, pkey_index;
+	uint8_t path_bits;
+};
+
+// vb_convert copies a completion. Invalidated is the provider's flag for IBV_WC_WITH_INV.
+static inline void vb_convert(struct vb_completion *restrict to, const struct vb_wc *restrict wc, unsigned invalidated) {
+	to->id = wc->wr_id;
+	to->status = wc->status;
+	to->op = wc->opcode;
+	to->flags = wc->wc_flags & (VB_WC_GRH | VB_WC_WITH_IMM);
+	to->service_level = wc->sl;
+	to->vendor = wc->vendor_err;
+	to->length = wc->byte_len;
+	to->imm = wc->imm_data;
+	to->qp = wc->qp_num;
+	to->source_qp = wc->src_qp;
+	to->source_lid = wc->slid;
+	to->pkey_index = wc->pkey_index;
+	to->path_bits = wc->dlid_path_bits;
+	if (wc->wc_flags & VB_WC_WITH_IMM) to->imm = ntohl(wc->imm_data);
+	if (wc->wc_flags & invalidated) to->flags |= VB_WC_WITH_INV;
 }
 
-static inline int vb_arm(uintptr_t arm, struct vb_cq *cq, int solicited_only) {
+// A vb_poller is what it takes to poll one completion queue.
+struct vb_poller {
+	uintptr_t poll, cq;
+	unsigned invalidated;
+};
+
+// vb_poll polls until it has completions or an error, or has tried often enough. The provider
+// stores them in polled, and to has as much room.
+static inline int vb_poll(uint64_t *calls, const struct vb_poller *poller, struct vb_wc *polled,
+	struct vb_completion *to, int room, ptrdiff_t tries) {
+	vb_count(calls);
+	int count;
+	do {
+		count = ((int (*)(void *, int, struct vb_wc *))poller->poll)((void *)poller->cq, room, polled);
+	} while (count == 0 && tries-- > 1);
+	for (int i = 0; i < count; i++) vb_convert(&to[i], &polled[i], poller->invalidated);
+	return count;
+}
+
+static inline int vb_arm(uint64_t *calls, uintptr_t arm, struct vb_cq *cq, int solicited_only) {
+	vb_count(calls);
 	return vb_errno(((int (*)(struct vb_cq *, int))arm)(cq, solicited_only));
 }
 
-static inline void vb_ack(uintptr_t ack, struct vb_cq *cq, unsigned events) {
+static inline void vb_ack(uint64_t *calls, uintptr_t ack, struct vb_cq *cq, unsigned events) {
+	vb_count(calls);
 	((void (*)(struct vb_cq *, unsigned))ack)(cq, events);
 }
 
 // vb_events stores the CQ of each event, until limit is reached or the channel is empty.
-static inline struct vb_result vb_events(uintptr_t get, struct vb_comp_channel *channel, uintptr_t *cqs, int limit) {
+static inline struct vb_result vb_events(
+	uint64_t *calls, uintptr_t get, struct vb_comp_channel *channel, uintptr_t *cqs, int limit) {
+	vb_count(calls);
 	struct vb_result result = {0, 0};
 	while (result.count < limit) {
 		void *cq, *tag;

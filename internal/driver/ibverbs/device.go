@@ -98,10 +98,7 @@ type device struct {
 	attr     driver.DeviceAttr
 	children atomic.Int64 // the library would close the context under them
 	gidSlots sync.Map     // the length of each port's GID table, which is fixed: uint8 to int
-
-	mu           sync.Mutex
-	counters     map[*atomic.Uint64]struct{}
-	retiredCalls uint64
+	calls    callTotal
 }
 
 func (l *library) open(dev *C.struct_vb_device) (driver.Device, error) {
@@ -111,11 +108,10 @@ func (l *library) open(dev *C.struct_vb_device) (driver.Device, error) {
 	}
 	context := (*C.struct_vb_context)(ptr)
 	d := &device{
-		object:   newObject("device context", ptr, l.closeDevice),
-		lib:      l,
-		ops:      context.ops,
-		asyncFD:  int(context.async_fd),
-		counters: map[*atomic.Uint64]struct{}{},
+		object:  newObject("device context", ptr, l.closeDevice),
+		lib:     l,
+		ops:     context.ops,
+		asyncFD: int(context.async_fd),
 	}
 	if context.abi_compat == ^C.uintptr_t(0) {
 		extended := (*C.struct_vb_extended_context)(unsafe.Add(ptr, -int(unsafe.Offsetof(d.extended.context))))
@@ -165,29 +161,7 @@ func (d *device) NextEvent() (driver.Event, bool, error) {
 }
 
 // Calls implements driver.CallCounter.
-func (d *device) Calls() uint64 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	total := d.retiredCalls
-	for counter := range d.counters {
-		total += counter.Load()
-	}
-	return total
-}
-
-// count includes an object's own counter in Calls, until it is retired.
-func (d *device) count(counter *atomic.Uint64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.counters[counter] = struct{}{}
-}
-
-func (d *device) retire(counter *atomic.Uint64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.retiredCalls += counter.Load()
-	delete(d.counters, counter)
-}
+func (d *device) Calls() uint64 { return d.calls.sum() }
 
 func (d *device) Close() error {
 	if n := d.children.Load(); n != 0 {

@@ -137,6 +137,7 @@ func TestABatchCrossesIntoCOnceAndAllocatesNothing(t *testing.T) {
 			}
 		})
 		require.Zero(t, allocs)
+		require.Zero(t, call(cq.(driver.Spinner).Spin(make([]driver.WC, 1), 100)), "a spin is one crossing too")
 		for _, c := range wc {
 			require.Equal(t, driver.StatusSuccess, c.Status)
 		}

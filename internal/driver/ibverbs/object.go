@@ -9,8 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/verbena-rdma/verbena/internal/track"
 )
@@ -95,6 +98,8 @@ func checkBounds(bounds ...bound) error {
 
 // swap32 converts between host and network order.
 func swap32(value uint32) uint32 {
-	b := (*[4]byte)(unsafe.Pointer(&value))
-	return uint32(b[0])<<24 | uint32(b[1])<<16 | uint32(b[2])<<8 | uint32(b[3])
+	if cpu.IsBigEndian {
+		return value
+	}
+	return bits.ReverseBytes32(value)
 }

@@ -3,8 +3,6 @@
 package ibverbs
 
 /*
-#cgo noescape vb_post
-#cgo nocallback vb_post
 #include <stdlib.h>
 #include "datapath.h"
 */
@@ -12,31 +10,37 @@ import "C"
 
 import (
 	"fmt"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
+// A cSGE is laid out as a driver.SGE is.
+type cSGE = C.struct_vb_sge
+
 const sgeSize = C.sizeof_struct_vb_sge
 
-// A scratch is C memory in which Go lays out a list of requests just as the provider reads them.
-// It grows to fit the largest batch so far.
+// A scratch is C memory in which Go lays out a list of requests just as the provider reads them,
+// each followed by its ranges. It grows to fit the largest batch so far. It is not cleared between
+// lists, so whoever lays out a request sets every field that its operation uses.
 type scratch struct {
 	base unsafe.Pointer
 	size int
 }
 
-// zeroed returns size cleared bytes, and room beyond them so that their end is a valid pointer.
-func (s *scratch) zeroed(size int) unsafe.Pointer {
+// reserve returns size bytes, and room beyond them so that their end is a valid pointer.
+func (s *scratch) reserve(size int) unsafe.Pointer {
 	if size >= s.size {
-		s.free()
-		s.size = 2 * size
-		s.base = C.malloc(C.size_t(s.size)) // never nil: like Go's allocator, it ends the program
+		s.grow(size)
 	}
-	clear(unsafe.Slice((*byte)(s.base), size))
 	return s.base
+}
+
+func (s *scratch) grow(size int) {
+	s.free()
+	s.size = 2 * size
+	s.base = C.malloc(C.size_t(s.size)) // never nil: like Go's allocator, it ends the program
 }
 
 func (s *scratch) free() {
@@ -48,44 +52,37 @@ func address(p unsafe.Pointer) C.uintptr_t { return C.uintptr_t(uintptr(p)) }
 
 // putSGEs stores sges at to, and returns their end.
 func putSGEs(to unsafe.Pointer, sges []driver.SGE) unsafe.Pointer {
-	for _, sge := range sges {
-		raw := (*C.struct_vb_sge)(to)
-		raw.addr, raw.length, raw.lkey = C.uint64_t(sge.Addr), C.uint32_t(sge.Length), C.uint32_t(sge.LKey)
+	for i := range sges {
+		*(*cSGE)(to) = *(*cSGE)(unsafe.Pointer(&sges[i]))
 		to = unsafe.Add(to, sgeSize)
 	}
 	return to
 }
 
-// A poster hands the lists in its scratch to one work queue.
+// A poster is what it takes to hand lists of requests to one work queue.
 type poster struct {
-	function function
-	queue    C.uintptr_t
-	scratch  scratch
-	calls    atomic.Uint64
+	function    function
+	queue       C.uintptr_t
+	scratch     scratch
+	requestSize int // the most scratch that one request takes
+	calls       callCount
 }
 
-func (p *poster) open(d *device, post function, queue unsafe.Pointer) {
-	p.function, p.queue = post, address(queue)
-	d.count(&p.calls)
+func (p *poster) open(d *device, post function, queue unsafe.Pointer, requestSize int) {
+	p.function, p.queue, p.requestSize = post, address(queue), requestSize
+	d.calls.include(&p.calls)
 }
 
 func (p *poster) close(d *device) {
 	p.scratch.free()
-	d.retire(&p.calls)
+	d.calls.retire(&p.calls)
 }
 
-func (p *poster) postList(count int, size C.size_t) (int, error) {
-	p.calls.Add(1)
-	result := C.vb_post(p.function, p.queue, address(p.scratch.base), C.int(count), size)
-	switch {
-	case result.error == 0:
-		return count, nil
-	case int(result.count) == count:
-		return count, doorbellError(result.error)
+// postFailure reads the result of a list of count requests that failed: how many were taken, and why.
+func postFailure(action string, result C.struct_vb_result, count int) (int, error) {
+	var err error = syscall.Errno(result.error)
+	if int(result.count) == count {
+		err = fmt.Errorf("%w: %w", driver.ErrDoorbell, err)
 	}
-	return int(result.count), syscall.Errno(result.error)
-}
-
-func doorbellError(errno C.int) error {
-	return fmt.Errorf("%w: %w", driver.ErrDoorbell, syscall.Errno(errno))
+	return int(result.count), failed(action, err)
 }

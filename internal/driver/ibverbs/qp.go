@@ -75,9 +75,10 @@ type qp struct {
 	typ            driver.QPType
 	caps           driver.QPCaps
 	sendCQ, recvCQ *cq
-	shared         bool // whether it receives from an SRQ
-	builder        *C.struct_vb_qp_ex
+	shared         bool        // whether it receives from an SRQ
+	builder        C.uintptr_t // its struct ibv_qp_ex, if it is extended
 	ops, builtOps  opSet
+	plain          plainLimits
 	state          atomic.Uint32 // the last driver.QPState that Modify set
 
 	send poster
@@ -125,11 +126,10 @@ func (p *pd) createQP(config driver.QPConfig, has driver.Capability) (*qp, error
 	}
 	q.sendCQ.users.Add(1)
 	q.recvCQ.users.Add(1)
-	q.send.open(d, d.ops.post_send, ptr)
-	q.recv.open(d, d.ops.post_recv, ptr)
-	q.recv.maxSGE = q.caps.RecvSGE
+	q.openSend()
+	q.recv.open(d, d.ops.post_recv, ptr, q.caps.RecvSGE)
 	if config.Extended {
-		if q.builder = (*C.struct_vb_qp_ex)(C.vb_make(d.lib.qpToQPEx, ptr)); q.builder == nil {
+		if q.builder = address(C.vb_make(d.lib.qpToQPEx, ptr)); q.builder == 0 {
 			_ = q.Close() // nothing can be using it yet
 			return nil, fmt.Errorf("the provider has no builders: %w", syscall.EOPNOTSUPP)
 		}
@@ -174,7 +174,7 @@ func (q *qp) Num() uint32 { return q.num }
 
 func (q *qp) Caps() driver.QPCaps { return q.caps }
 
-func (q *qp) Extended() bool { return q.builder != nil }
+func (q *qp) Extended() bool { return q.builder != 0 }
 
 func (q *qp) Modify(attr driver.QPAttr, mask driver.QPMask) error {
 	var raw C.struct_vb_qp_attr

@@ -2,7 +2,12 @@
 
 package ibverbs
 
-// #include "call.h"
+/*
+#cgo noescape vb_post
+#cgo nocallback vb_post
+#include "call.h"
+#include "datapath.h"
+*/
 import "C"
 
 import (
@@ -18,34 +23,42 @@ type recvQueue struct {
 	maxSGE int
 }
 
+const recvWRSize = C.sizeof_struct_vb_recv_wr
+
+func (r *recvQueue) open(d *device, post function, queue unsafe.Pointer, maxSGE int) {
+	r.maxSGE = maxSGE
+	r.poster.open(d, post, queue, recvWRSize+maxSGE*sgeSize)
+}
+
 func (r *recvQueue) post(wrs []driver.RecvWR) (int, error) {
-	var refusal error
-	sges := 0
-	for i := range wrs {
-		if n := len(wrs[i].SGEs); n > r.maxSGE {
-			wrs, refusal = wrs[:i], invalid("post receive: %d ranges exceed the limit of %d", n, r.maxSGE)
-			break
-		}
-		sges += len(wrs[i].SGEs)
-	}
 	if len(wrs) == 0 {
-		return 0, refusal
+		return 0, nil
 	}
-	const size = C.sizeof_struct_vb_recv_wr
-	next := r.scratch.zeroed(len(wrs)*size + sges*sgeSize)
-	extra := unsafe.Add(next, len(wrs)*size)
-	var raw *C.struct_vb_recv_wr
-	for i := range wrs {
-		raw, next = (*C.struct_vb_recv_wr)(next), unsafe.Add(next, size)
-		raw.wr_id, raw.next = C.uint64_t(wrs[i].ID), address(next)
-		raw.sg_list, raw.num_sge = address(extra), C.int(len(wrs[i].SGEs))
-		extra = putSGEs(extra, wrs[i].SGEs)
+	list := r.scratch.reserve(len(wrs) * r.requestSize)
+	count := putRecvs(list, wrs, r.maxSGE)
+	if count > 0 {
+		if result := C.vb_post(r.calls.counter(), r.function, r.queue, address(list)); result.error != 0 {
+			return postFailure("post receive", result, count)
+		}
+	}
+	if count < len(wrs) {
+		return count, invalid("post receive: %d ranges exceed the limit of %d", len(wrs[count].SGEs), r.maxSGE)
+	}
+	return count, nil
+}
+
+// putRecvs lays out wrs at next, up to the first that has too many ranges, and counts them.
+func putRecvs(next unsafe.Pointer, wrs []driver.RecvWR, maxSGE int) (count int) {
+	raw := (*C.struct_vb_recv_wr)(next)
+	for ; count < len(wrs) && len(wrs[count].SGEs) <= maxSGE; count++ {
+		wr, sges := &wrs[count], unsafe.Add(next, recvWRSize)
+		raw = (*C.struct_vb_recv_wr)(next)
+		raw.wr_id, raw.sg_list, raw.num_sge = C.uint64_t(wr.ID), address(sges), C.int(len(wr.SGEs))
+		next = putSGEs(sges, wr.SGEs)
+		raw.next = address(next)
 	}
 	raw.next = 0
-	if n, err := r.postList(len(wrs), size); err != nil {
-		return n, failed("post receive", err)
-	}
-	return len(wrs), refusal
+	return count
 }
 
 type srq struct {
@@ -75,8 +88,7 @@ func (p *pd) CreateSRQ(config driver.SRQConfig) (driver.SRQ, error) {
 		return nil, failed(action, blameMemlock(cause(errno), queueBytes(config.Depth, (config.MaxSGE+1)*sgeSize)))
 	}
 	s := &srq{object: newObject("shared receive queue", ptr, d.lib.destroySRQ), device: d, depth: int(init.attr.max_wr)}
-	s.recv.maxSGE = int(init.attr.max_sge)
-	s.recv.open(d, d.ops.post_srq_recv, ptr)
+	s.recv.open(d, d.ops.post_srq_recv, ptr, int(init.attr.max_sge))
 	return s, nil
 }
 
