@@ -18,6 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/cm"
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/qp"
 	"github.com/verbena-rdma/verbena/reactor"
 )
@@ -104,7 +105,7 @@ func TestSettingsReachTheQueuePair(t *testing.T) {
 	attr := must(client.q.Query())
 	r.EqualValues(14, attr.Timeout)
 	r.EqualValues(96, attr.Path.TrafficClass)
-	r.EqualValues(12, attr.MinRNRTimer)
+	r.EqualValues(hardware.RNRTimer, attr.MinRNRTimer)
 	r.Equal(source, client.LocalAddr().Addr())
 	r.Positive(shared.Wakeups())
 	client.delivers(server)

@@ -7,20 +7,12 @@ import (
 	"fmt"
 	"math"
 	"syscall"
-	"time"
 
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/qp"
-)
-
-const (
-	// retries is the most that Soft-RoCE does not take for "for ever".
-	retries    = 6
-	rnrForever = 7
-	// rnrTimer has a peer that finds no receive try again after 0.64 ms. The kernel proposes 655 ms.
-	rnrTimer = 12
 )
 
 // NewQP creates the connection's queue pair, which can post receives at once and the rest once it
@@ -76,14 +68,13 @@ func (c *Conn) advance(q *qp.QP, to qp.State, agreed *ibverbs.CMParams) error {
 	if c.device.Info().Capabilities.Has(device.Atomics) {
 		attr.Access |= qp.AccessAtomic
 	}
-	attr.Retries, attr.RNRRetries, attr.MinRNRTimer = retries, rnrForever, rnrTimer
+	attr.Retries, attr.RNRRetries = hardware.Retries, hardware.RNRForever
+	attr.MinRNRTimer = hardware.RNRTimer // the kernel proposes 655 ms
 	if c.config.NoRNRRetry {
 		attr.RNRRetries = 0
 	}
-	if wanted := c.config.AckTimeout; wanted > 0 {
-		for attr.Timeout = 1; attr.Timeout < 31 && 4096*time.Nanosecond<<attr.Timeout < wanted; {
-			attr.Timeout++
-		}
+	if c.config.AckTimeout > 0 {
+		attr.Timeout = hardware.AckTimeout(c.config.AckTimeout)
 	}
 	required, _, _ := driver.Transition(qp.RC, to-1, to)
 	return q.Modify(qp.Attr(attr), required)
@@ -108,7 +99,8 @@ func (c *Conn) begin(from stage, data []byte, limit int) (params ibverbs.CMParam
 		}
 		info := c.device.Info()
 		params = ibverbs.CMParams{
-			PrivateData: data, QP: c.pair.Num(), SRQ: c.config.SRQ != nil, Retries: retries, RNRRetries: rnrForever,
+			PrivateData: data, QP: c.pair.Num(), SRQ: c.config.SRQ != nil,
+			Retries: hardware.Retries, RNRRetries: hardware.RNRForever,
 			ReadsIn: uint8(min(info.MaxReadsIn, math.MaxUint8)), ReadsOut: uint8(min(info.MaxReadsOut, math.MaxUint8)),
 		}
 		c.stage = connecting

@@ -127,16 +127,16 @@ func (q *QP) post(b *Batch) error {
 	if err := q.checkState(len(b.sendWRs) > 0); err != nil {
 		return err
 	}
-	if err := b.recvs.occupy(q.recv.work, "RecvDepth"); err != nil {
+	if err := b.recvs.occupy(q.recv.slots, "RecvDepth"); err != nil {
 		return err
 	}
-	if err := b.sends.occupy(q.send.work, "SendDepth"); err != nil {
-		b.recvs.withdraw(q.recv.work, 0, err)
+	if err := b.sends.occupy(q.send.slots, "SendDepth"); err != nil {
+		b.recvs.withdraw(q.recv.slots, 0, err)
 		return err
 	}
-	err := b.postRecvs(q.hardware, q.recv.work)
+	err := b.postRecvs(q.raw, q.recv.slots)
 	if err != nil {
-		b.sends.withdraw(q.send.work, 0, err)
+		b.sends.withdraw(q.send.slots, 0, err)
 	} else {
 		err = q.postSends(b)
 	}
@@ -205,10 +205,10 @@ func (q *QP) postSends(b *Batch) error {
 		b.sendWRs[i].ID = id
 	}
 	b.sendWRs[len(b.sendWRs)-1].Flags |= driver.Signaled
-	taken, err := q.hardware.PostSend(b.sendWRs)
+	taken, err := q.raw.PostSend(b.sendWRs)
 	if err != nil {
 		err = fmt.Errorf("the device took %d of %d requests: %w", taken, len(b.sendWRs), err)
-		b.sends.withdraw(q.send.work, taken, err)
+		b.sends.withdraw(q.send.slots, taken, err)
 	}
 	return err
 }

@@ -14,7 +14,7 @@ func (b *Batch) Recv(local ...buffer.Buffer) cq.Future {
 	request := b.recvs.add(driver.OpRecv)
 	var limit int
 	if b.srq != nil {
-		request.Future, limit = b.srq.recv.work.CQ.Queue().NewFuture(), b.srq.maxSGE
+		request.Future, limit = b.srq.recv.slots.CQ.Queue().NewFuture(), b.srq.maxSGE
 	} else {
 		request.Future, limit = b.qp.recvCQ().Queue().NewFuture(), b.qp.limits.RecvSGE
 		if b.qp.config.SRQ != nil {

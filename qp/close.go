@@ -3,14 +3,11 @@ package qp
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/verbs"
 )
-
-// lastRequestWait bounds the wait for a stopped queue pair to let go of its shared receive queue.
-const lastRequestWait = 100 * time.Millisecond
 
 // Close destroys the queue pair and its windows. It does not wait for requests: those in flight
 // are flushed, with an error that matches net.ErrClosed, and their memory is let go. It is safe to
@@ -62,7 +59,7 @@ func (p *pair) watch() {
 func (p *pair) stopAfterFailure() {
 	p.control.Lock()
 	defer p.control.Unlock()
-	if cause := p.monitor.Err(); cause != nil && p.hardware != nil && p.stop(cause) != nil {
+	if cause := p.monitor.Err(); cause != nil && p.raw != nil && p.stop(cause) != nil {
 		for work := range p.workQueues {
 			work.FailFutures(cause)
 		}
@@ -76,26 +73,23 @@ func (p *pair) stop(cause error) error {
 		return nil
 	}
 	p.change(func() { p.state = StateError })
-	if err := p.hardware.Modify(driver.QPAttr{State: StateError}, AttrState); err != nil {
-		return fmt.Errorf("move queue pair to %v: %w", StateError, err)
-	}
-	return nil
+	return hardware.Stop(p.raw)
 }
 
-// quiesce stops the queue pair and takes its completions, which some devices drop when it is reset
-// or destroyed. One that names a shared receive would lose that buffer for good.
+// quiesce does all that must come before the queue pair is reset or destroyed, in the order that
+// package hardware gives.
 func (p *pair) quiesce(cause error) error {
 	connected := p.state > StateInit
 	err := p.stop(cause)
 	if p.config.SRQ != nil && connected && err == nil {
-		p.monitor.AwaitLastRequest(lastRequestWait)
+		p.monitor.AwaitLastWQE()
 	}
 	p.drain()
 	return errors.Join(err, p.closeWindows(), p.leaveGroups())
 }
 
 func (p *pair) drain() {
-	p.send.work.CQ.Queue().Drain()
+	p.send.slots.CQ.Queue().Drain()
 	p.recvCQ().Queue().Drain()
 	p.device.ReadEvents() // so that none is taken for an event of the next queue pair with this number
 }
@@ -105,14 +99,14 @@ func (p *pair) reset(cause error) error {
 	if err := p.quiesce(cause); err != nil {
 		return err
 	}
-	if err := p.hardware.Modify(driver.QPAttr{State: StateReset}, AttrState); err != nil {
+	if err := p.raw.Modify(driver.QPAttr{State: StateReset}, AttrState); err != nil {
 		return fmt.Errorf("move queue pair to %v: %w", StateReset, err)
 	}
 	p.drain()
 	for work := range p.workQueues {
 		work.Clear()
 	}
-	for side, queue := range []*verbs.CQ{p.send.work.CQ, p.recvCQ()} {
+	for side, queue := range []*verbs.CQ{p.send.slots.CQ, p.recvCQ()} {
 		if err := queue.Err(); err != nil {
 			return fmt.Errorf("drain the %s completion queue (tag %d): %w",
 				[]string{"send", "receive"}[side], queue.Queue().Tag(), err)
@@ -127,20 +121,20 @@ func (p *pair) destroy() (err error) {
 	if p.owner == nil {
 		return nil
 	}
-	if p.hardware != nil {
+	if p.raw != nil {
 		p.monitor.Blame(errClosed)
 	}
 	p.change(func() { p.owner = nil })
-	if p.hardware != nil {
+	if p.raw != nil {
 		stopErr := p.quiesce(errClosed)
-		if err := p.hardware.Close(); err != nil {
+		if err := p.raw.Close(); err != nil {
 			// The device may still reach the memory, so the requests keep it.
 			for work := range p.workQueues {
 				work.FailFutures(errClosed)
 			}
 			return errors.Join(stopErr, fmt.Errorf("destroy queue pair: %w", err))
 		}
-		p.hardware = nil
+		p.raw = nil
 		p.drain()
 		p.monitor.Close()
 	}

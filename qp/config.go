@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/bits"
-	"sort"
-	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/verbs"
 )
 
@@ -34,11 +32,6 @@ const (
 	defaultInline     = 64
 	defaultQKey       = 0x11111111
 	defaultAckTimeout = 250 * time.Millisecond
-	// retries is the most that Soft-RoCE does not take for "for ever".
-	retries = 6
-	// rnrTimer has a peer that finds no receive try again after 0.64 ms.
-	rnrTimer   = 12
-	rnrForever = 7
 )
 
 // Config describes a queue pair. The nil and the zero Config work. A size left at zero shrinks to
@@ -136,43 +129,16 @@ func (c *Config) sizes(d *verbs.Device) (Limits, error) {
 	return limits, errors.Join(errs[:]...)
 }
 
-// timeoutCode encodes AckTimeout, where n stands for 4.096 µs times 2^n and 0 for no limit.
-func (c *Config) timeoutCode() uint8 {
-	units := (cmp.Or(c.AckTimeout, defaultAckTimeout) - 1) / 4096
-	return uint8(min(max(bits.Len64(uint64(units)), 1), 31))
-}
-
-// create makes the device's queue pair. No device reports its inline limit, so a refusal is
-// followed by a search for it.
+// create makes the device's queue pair. The default inline size shrinks to what the device allows,
+// and one that was asked for does not.
 func create(d *verbs.Device, config driver.QPConfig, inline int) (driver.QP, error) {
-	pd := d.Domain().PD()
 	config.Caps.Inline = max(cmp.Or(inline, defaultInline), 0)
-	created, refusal := pd.CreateQP(config)
-	if config.Extended && errors.Is(refusal, syscall.EOPNOTSUPP) {
-		config.Extended = false
-		created, refusal = pd.CreateQP(config)
-	}
-	if !errors.Is(refusal, syscall.EINVAL) {
-		return created, refusal
-	}
-	var failures error
-	most := sort.Search(config.Caps.Inline, func(n int) bool {
-		config.Caps.Inline = n
-		trial, err := pd.CreateQP(config)
-		if err == nil {
-			failures = errors.Join(failures, trial.Close())
-		}
-		return err != nil
-	}) - 1
-	switch {
-	case failures != nil:
-		return nil, errors.Join(refusal, failures)
-	case most < 0: // mlx5 limits a queue's bytes, so sizes that are each allowed may not fit together
-		return nil, fmt.Errorf("%w; try a lower SendDepth or SendSGE", refusal)
-	case inline > 0:
-		_, err := d.Limit("Inline", inline, 0, most)
+	created, most, err := hardware.CreateQP(d.Domain().PD(), config)
+	if err != nil {
 		return nil, err
 	}
-	config.Caps.Inline = most
-	return pd.CreateQP(config)
+	if _, err := d.Limit("Inline", max(inline, 0), 0, most); err != nil {
+		return nil, errors.Join(err, created.Close())
+	}
+	return created, nil
 }

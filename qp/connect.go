@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 )
 
 // maxNumber is the highest queue pair number and packet sequence number.
@@ -67,7 +68,8 @@ func (q *QP) Connect(peer Address) error {
 		Path: path, MTU: min(q.local.MTU, cmp.Or(int(peer.MTU), q.local.MTU)),
 		DestQP: peer.QP, RecvPSN: peer.PSN, SendPSN: q.psn,
 		MaxReadsIn: readDepth(limits.MaxReadsIn), MaxReadsOut: min(readDepth(limits.MaxReadsOut), max(peer.Reads, 1)),
-		Timeout: q.config.timeoutCode(), Retries: retries, MinRNRTimer: rnrTimer, RNRRetries: rnrForever,
+		Timeout: hardware.AckTimeout(cmp.Or(q.config.AckTimeout, defaultAckTimeout)), Retries: hardware.Retries,
+		MinRNRTimer: hardware.RNRTimer, RNRRetries: hardware.RNRForever,
 	}
 	if q.config.NoRNRRetry {
 		attr.RNRRetries = 0

@@ -26,7 +26,7 @@ const (
 // of its device can use it, from many goroutines.
 type AddressHandle struct {
 	device   *verbs.Device
-	hardware driver.AH
+	raw      driver.AH
 	qp, qkey uint32
 	child    *verbs.Child
 
@@ -73,7 +73,7 @@ func (q *QP) newHandle(number, qkey uint32, find func() (Path, error)) (*Address
 	h := &AddressHandle{device: q.device, qp: number, qkey: cmp.Or(qkey, q.config.QKey, defaultQKey)}
 	path, err := find()
 	if err == nil {
-		h.hardware, err = q.device.Domain().PD().CreateAH(path)
+		h.raw, err = q.device.Domain().PD().CreateAH(path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create address handle: %w", explainPath(err, path))
@@ -99,7 +99,7 @@ func (h *AddressHandle) address(d *draft) error {
 	}
 	h.requests++
 	d.request.Holder = (*heldHandle)(h)
-	d.wr.AH, d.wr.DestQP, d.wr.QKey = h.hardware, h.qp, h.qkey
+	d.wr.AH, d.wr.DestQP, d.wr.QKey = h.raw, h.qp, h.qkey
 	return nil
 }
 
@@ -123,13 +123,13 @@ func (h *AddressHandle) Close() error {
 }
 
 func (h *AddressHandle) destroy() error {
-	if h.requests > 0 || h.hardware == nil {
+	if h.requests > 0 || h.raw == nil {
 		return nil
 	}
-	if err := h.hardware.Close(); err != nil {
+	if err := h.raw.Close(); err != nil {
 		return fmt.Errorf("destroy address handle: %w", err)
 	}
-	h.hardware = nil
+	h.raw = nil
 	h.child.Forget()
 	return nil
 }
@@ -160,7 +160,7 @@ func (q *QP) Attach(gid device.GID, lid uint16) error {
 	if _, attached := q.groups[group{gid, lid}]; attached {
 		return nil
 	}
-	if err := q.hardware.AttachMulticast(gid, lid); err != nil {
+	if err := q.raw.AttachMulticast(gid, lid); err != nil {
 		return fmt.Errorf("attach to multicast group %v: %w", gid, err)
 	}
 	if q.groups == nil {
@@ -183,7 +183,7 @@ func (q *QP) Detach(gid device.GID, lid uint16) error {
 }
 
 func (p *pair) leave(g group) error {
-	if err := p.hardware.DetachMulticast(g.gid, g.lid); err != nil {
+	if err := p.raw.DetachMulticast(g.gid, g.lid); err != nil {
 		return fmt.Errorf("detach from multicast group %v: %w", g.gid, err)
 	}
 	delete(p.groups, g)

@@ -33,7 +33,7 @@ type pair struct {
 	limits   Limits
 	local    fabric.Candidate // only Port and MTU are set if the queue pair is manual
 	ifIndex  int              // of Config.GID, since VLANs can share a GID; 0 for any
-	hardware driver.QP
+	raw      driver.QP
 	number   uint32
 	extended bool
 	ownCQ    *cq.Queue // if it was given none
@@ -42,8 +42,8 @@ type pair struct {
 
 	// The locks are taken in this order. Control is held round every change, which may block.
 	control sync.Mutex
-	recv    lane // has no work queue if there is an SRQ
-	send    lane
+	recv    workQueue // has no slots if there is an SRQ
+	send    workQueue
 
 	// Written under all three locks.
 	owner   *QP // nil once closed
@@ -58,10 +58,10 @@ type pair struct {
 	flushEmulated atomic.Bool // a native atomic write needs a fence to stay behind such a flush
 }
 
-// A lane is one direction of a queue pair, or a shared receive queue.
-type lane struct {
-	mu   sync.Mutex // held round a post, so that nothing is destroyed under it
-	work *verbs.WorkQueue
+// A workQueue is one direction of a queue pair, or a shared receive queue.
+type workQueue struct {
+	mu    sync.Mutex // held round a post, so that nothing is destroyed under it
+	slots *verbs.WorkQueue
 }
 
 // New creates a queue pair. Unless it is manual, one of type RC or UC can post receives at once
@@ -108,7 +108,7 @@ func (p *pair) build() (err error) {
 		return err
 	}
 	config := driver.QPConfig{
-		Type: p.config.Type, SendCQ: p.send.work.CQ.Queue().CQ(),
+		Type: p.config.Type, SendCQ: p.send.slots.CQ.Queue().CQ(),
 		Extended: p.device.Has(driver.CapExtendedQP) && !p.config.Classic,
 		Caps: driver.QPCaps{
 			SendDepth: p.limits.SendDepth, RecvDepth: p.limits.RecvDepth,
@@ -120,15 +120,14 @@ func (p *pair) build() (err error) {
 		if err := srq.attach(p); err != nil {
 			return err
 		}
-		config.SRQ = srq.hardware
+		config.SRQ = srq.raw
 	}
-	hardware, err := create(p.device, config, p.config.Inline)
-	if err != nil {
+	if p.raw, err = create(p.device, config, p.config.Inline); err != nil {
 		return err
 	}
-	p.hardware, p.number, p.extended = hardware, hardware.Num(), hardware.Extended()
+	p.number, p.extended = p.raw.Num(), p.raw.Extended()
 	if p.config.Inline >= 0 {
-		p.limits.Inline = min(hardware.Caps().Inline, cmp.Or(p.config.Inline, defaultInline))
+		p.limits.Inline = min(p.raw.Caps().Inline, cmp.Or(p.config.Inline, defaultInline))
 	}
 	p.watch()
 	return p.prepare()
@@ -144,22 +143,22 @@ func (p *pair) reserve() (err error) {
 		}
 		sendCQ = p.ownCQ
 	}
-	p.send.work, err = (*verbs.CQ)(sendCQ).NewWorkQueue(p.limits.SendDepth)
+	p.send.slots, err = (*verbs.CQ)(sendCQ).NewWorkQueue(p.limits.SendDepth)
 	if err == nil && p.config.SRQ == nil {
-		p.recv.work, err = (*verbs.CQ)(cmp.Or(p.config.RecvCQ, sendCQ)).NewWorkQueue(p.limits.RecvDepth)
+		p.recv.slots, err = (*verbs.CQ)(cmp.Or(p.config.RecvCQ, sendCQ)).NewWorkQueue(p.limits.RecvDepth)
 	}
 	return err
 }
 
 func (p *pair) recvCQ() *verbs.CQ {
 	if p.config.SRQ != nil {
-		return p.config.SRQ.recv.work.CQ
+		return p.config.SRQ.recv.slots.CQ
 	}
-	return p.recv.work.CQ
+	return p.recv.slots.CQ
 }
 
 func (p *pair) workQueues(yield func(*verbs.WorkQueue) bool) {
-	for _, work := range []*verbs.WorkQueue{p.send.work, p.recv.work} {
+	for _, work := range []*verbs.WorkQueue{p.send.slots, p.recv.slots} {
 		if work != nil && !yield(work) {
 			return
 		}
@@ -227,5 +226,5 @@ func (q *QP) WaitRoom(ctx context.Context, n int) error {
 	if err != nil {
 		return err
 	}
-	return q.send.work.WaitRoom(ctx, n, monitor)
+	return q.send.slots.WaitRoom(ctx, n, monitor)
 }

@@ -33,14 +33,14 @@ func (b *Batch) begin(op driver.Op, options []Option, allowed optionKind) draft 
 	b.sendWRs = append(b.sendWRs, driver.SendWR{Op: op})
 	d := draft{Batch: b, op: op, wr: &b.sendWRs[len(b.sendWRs)-1], request: b.sends.add(op)}
 	if b.srq != nil {
-		d.request.Future = b.srq.recv.work.CQ.Queue().NewFuture()
+		d.request.Future = b.srq.recv.slots.CQ.Queue().NewFuture()
 		d.check(fmt.Errorf("a shared receive queue takes only receives: %w", errors.ErrUnsupported))
 		return d
 	}
 	kinds := kindsOf(options)
 	if kinds&optUnsignaled == 0 {
 		d.wr.Flags = driver.Signaled
-		d.request.Future = b.qp.send.work.CQ.Queue().NewFuture()
+		d.request.Future = b.qp.send.slots.CQ.Queue().NewFuture()
 	}
 	d.check(b.qp.checkOp(op))
 	d.check(b.qp.checkOptions(op, kinds, allowed))

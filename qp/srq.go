@@ -28,15 +28,15 @@ var (
 // most the receive that it was filling with it. Devices use receives in any order, so wait for
 // them with a [cq.Set].
 type SRQ struct {
-	device   *verbs.Device
-	hardware driver.SRQ
-	tag      uint32
-	maxSGE   int
-	ownCQ    *cq.Queue // if it was given none
-	monitor  *verbs.Monitor
-	child    *verbs.Child
+	device  *verbs.Device
+	raw     driver.SRQ
+	tag     uint32
+	maxSGE  int
+	ownCQ   *cq.Queue // if it was given none
+	monitor *verbs.Monitor
+	child   *verbs.Child
 
-	recv   lane
+	recv   workQueue
 	users  map[*pair]struct{} // guarded by recv.mu, as closed is
 	closed bool
 }
@@ -66,7 +66,7 @@ func NewSRQ(dev *device.Device, config *SRQConfig) (*SRQ, error) {
 	if err := s.build(config); err != nil {
 		return nil, errors.Join(fmt.Errorf("create shared receive queue: %w", err), s.releaseCQ())
 	}
-	work := s.recv.work
+	work := s.recv.slots
 	s.monitor = d.Monitor(verbs.KindSRQ, s.tag, func() { work.FailFutures(work.Err()) })
 	work.ReportTo(s.monitor)
 	s.child = d.Adopt(verbs.StageSRQ, "shared receive queue", s.Close)
@@ -94,15 +94,15 @@ func (s *SRQ) build(config *SRQConfig) error {
 		}
 		queue = s.ownCQ
 	}
-	if s.recv.work, err = (*verbs.CQ)(queue).NewWorkQueue(depth); err != nil {
+	if s.recv.slots, err = (*verbs.CQ)(queue).NewWorkQueue(depth); err != nil {
 		return err
 	}
-	s.hardware, err = d.Domain().PD().CreateSRQ(driver.SRQConfig{Depth: depth, MaxSGE: s.maxSGE, Tag: s.tag})
+	s.raw, err = d.Domain().PD().CreateSRQ(driver.SRQConfig{Depth: depth, MaxSGE: s.maxSGE, Tag: s.tag})
 	return err
 }
 
 // Depth is how many receives can be posted.
-func (s *SRQ) Depth() int { return s.recv.work.Depth }
+func (s *SRQ) Depth() int { return s.recv.slots.Depth }
 
 // Tag names the queue in a [device.Event].
 func (s *SRQ) Tag() uint32 { return s.tag }
@@ -123,10 +123,10 @@ func (s *SRQ) post(b *Batch) error {
 	if err := s.monitor.Err(); err != nil {
 		return err
 	}
-	if err := b.recvs.occupy(s.recv.work, "RecvDepth"); err != nil {
+	if err := b.recvs.occupy(s.recv.slots, "RecvDepth"); err != nil {
 		return err
 	}
-	return b.postRecvs(s.hardware, s.recv.work)
+	return b.postRecvs(s.raw, s.recv.slots)
 }
 
 // SetLimit asks for one [device.EventSRQLimit], when fewer than limit receives are left. Call it
@@ -140,7 +140,7 @@ func (s *SRQ) SetLimit(limit int) error {
 	if s.closed {
 		return errSRQClosed
 	}
-	return s.hardware.SetLimit(limit)
+	return s.raw.SetLimit(limit)
 }
 
 func (s *SRQ) attach(p *pair) error {
@@ -171,20 +171,20 @@ func (s *SRQ) Close() error {
 	if len(s.users) > 0 {
 		return fmt.Errorf("close shared receive queue: %d queue pairs still use it: %w", len(s.users), syscall.EBUSY)
 	}
-	if err := s.hardware.Close(); err != nil {
+	if err := s.raw.Close(); err != nil {
 		return fmt.Errorf("destroy shared receive queue: %w", err)
 	}
 	s.closed = true
 	s.monitor.Blame(errSRQClosed)
 	s.monitor.Close()
-	s.recv.work.Clear()
+	s.recv.slots.Clear()
 	defer s.child.Forget()
 	return s.releaseCQ()
 }
 
 func (s *SRQ) releaseCQ() error {
-	if s.recv.work != nil {
-		s.recv.work.Close()
+	if s.recv.slots != nil {
+		s.recv.slots.Close()
 	}
 	if s.ownCQ != nil {
 		return s.ownCQ.Close()

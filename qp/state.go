@@ -118,7 +118,7 @@ func (p *pair) modify(attr Attr, mask Mask) error {
 	if attr.Access&AccessWrite != 0 && p.config.Type == RC {
 		attr.Access |= p.flushAccess()
 	}
-	if err := p.hardware.Modify(driver.QPAttr(attr), mask); err != nil {
+	if err := p.raw.Modify(driver.QPAttr(attr), mask); err != nil {
 		return fmt.Errorf("move queue pair from %v to %v: %w", from, attr.State, explainPath(err, attr.Path))
 	}
 	p.change(func() { p.state = attr.State })
@@ -157,6 +157,6 @@ func (q *QP) Query() (Attr, error) {
 		return Attr{}, err
 	}
 	defer q.control.Unlock()
-	attr, err := q.hardware.Query()
+	attr, err := q.raw.Query()
 	return Attr(attr), err
 }

@@ -114,7 +114,7 @@ func (w *Window) Close() error {
 		return nil
 	}
 	defer w.qp.control.Unlock()
-	w.qp.send.work.CQ.Queue().Drain()
+	w.qp.send.slots.CQ.Queue().Drain()
 	err := w.window.Close(false)
 	if err == nil {
 		delete(w.qp.windows, w)

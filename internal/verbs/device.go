@@ -3,8 +3,8 @@
 //
 // The public types are defined from these, and would show any exported field, so there is none.
 //
-// Locks are taken in the order: a queue pair's own, completion.Queue, eventReader, CQ, Window,
-// Device.
+// Locks are taken in the order: a queue pair's own, completion.Queue, hardware.EventReader, CQ,
+// Window, Device.
 package verbs
 
 import (
@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/track"
 	"github.com/verbena-rdma/verbena/reactor"
@@ -37,8 +38,8 @@ type Device struct {
 	entered  sync.WaitGroup
 	shutdown func() error
 
-	reading sync.Mutex // async events
-	deaf    bool       // they have failed, or the device is closing
+	eventReader *hardware.EventReader
+	lastWQEs    hardware.LastWQEs
 
 	mu       sync.Mutex
 	closed   bool

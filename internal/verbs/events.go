@@ -1,61 +1,28 @@
 package verbs
 
-import "github.com/verbena-rdma/verbena/internal/driver"
-
-const (
-	// eventBacklog is how many events wait for the user before the oldest are dropped.
-	eventBacklog = 256
-	// eventsPerTurn bounds a turn on the reactor.
-	eventsPerTurn = 64
+import (
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 )
 
-func (d *Device) watchEvents() error {
-	// The handler may run before Watch returns, so it gets the source through a channel.
-	pause := make(chan func(), 1)
-	source, err := d.reactor.Watch(d.context.AsyncFD(), func() bool {
-		more, broken := d.readEvents()
-		if broken {
-			select {
-			case stop := <-pause:
-				stop()
-			default:
-			}
-		}
-		return more
-	})
-	if err != nil {
+// eventBacklog is how many events wait for the user before the oldest are dropped.
+const eventBacklog = 256
+
+func (d *Device) watchEvents() (err error) {
+	unreadable := func(error) { d.handle(driver.Event{Type: driver.EventDeviceFatal}) }
+	if d.eventReader, err = hardware.WatchEvents(d.context, d.reactor, d.handle, unreadable); err != nil {
 		return err
 	}
-	pause <- source.Pause
-	d.Adopt(stageEvents, "async event reader", func() error {
-		d.reading.Lock()
-		d.deaf = true
-		d.reading.Unlock()
-		return source.Close()
-	})
+	d.Adopt(stageEvents, "async event reader", d.eventReader.Close)
 	return nil
 }
 
 // ReadEvents handles a turn's worth of the async events that the reactor has not got to yet.
-func (d *Device) ReadEvents() { d.readEvents() }
+func (d *Device) ReadEvents() { d.eventReader.Read() }
 
-func (d *Device) readEvents() (more, broken bool) {
-	d.reading.Lock()
-	defer d.reading.Unlock()
-	for range eventsPerTurn {
-		if d.deaf {
-			break
-		}
-		event, ok, err := d.context.NextEvent()
-		if err != nil {
-			d.deaf, event = true, driver.Event{Type: driver.EventDeviceFatal}
-		} else if !ok {
-			return false, false
-		}
-		d.apply(event)
-		d.publish(event)
-	}
-	return !d.deaf, d.deaf
+func (d *Device) handle(event driver.Event) {
+	d.apply(event)
+	d.publish(event)
 }
 
 // Events has the async events, and is closed with the device.
@@ -82,7 +49,7 @@ func (d *Device) apply(event driver.Event) {
 	case driver.EventQPFatal, driver.EventQPRequestError, driver.EventQPAccessError:
 		d.monitor(subject{KindPair, event.QP}).Fail(err)
 	case driver.EventLastWQEReached:
-		d.monitor(subject{KindPair, event.QP}).reachLast()
+		d.monitor(subject{KindPair, event.QP}).reachLastWQE()
 	case driver.EventCQError:
 		d.monitor(subject{kindCQ, event.Tag}).Fail(err)
 	case driver.EventSRQError:

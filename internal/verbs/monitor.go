@@ -3,11 +3,10 @@ package verbs
 import (
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 )
 
 // A Kind is a kind of object that can fail.
@@ -33,15 +32,13 @@ type Monitor struct {
 	stop    func()
 	cq      *CQ // if that is the object
 	cause   atomic.Pointer[error]
-
-	last      chan struct{} // closed when a queue pair has let go of its shared receive queue
-	closeLast sync.Once
+	lastWQE hardware.LastWQE
 }
 
 // Monitor watches an object, in place of any monitor that it had. When the object first fails,
 // stop runs on a goroutine of its own, which the device waits for.
 func (d *Device) Monitor(kind Kind, id uint32, stop func()) *Monitor {
-	return d.watch(&Monitor{subject: subject{kind, id}, stop: stop, last: make(chan struct{})})
+	return d.watch(&Monitor{subject: subject{kind, id}, stop: stop, lastWQE: hardware.NewLastWQE()})
 }
 
 func (d *Device) watch(m *Monitor) *Monitor {
@@ -131,17 +128,12 @@ func (m *Monitor) flushError(op driver.Op) *driver.CompletionError {
 	return err
 }
 
-func (m *Monitor) reachLast() {
+func (m *Monitor) reachLastWQE() {
 	if m != nil {
-		m.closeLast.Do(func() { close(m.last) })
+		m.device.lastWQEs.Reached(m.lastWQE)
 	}
 }
 
-// AwaitLastRequest waits for a stopped queue pair to let go of its shared receive queue. Not every
-// device says so, hence the limit.
-func (m *Monitor) AwaitLastRequest(limit time.Duration) {
-	select {
-	case <-m.last:
-	case <-time.After(limit):
-	}
-}
+// AwaitLastWQE waits, for a bounded time, until a stopped queue pair has let go of its shared
+// receive queue.
+func (m *Monitor) AwaitLastWQE() { m.device.lastWQEs.Await(m.lastWQE) }

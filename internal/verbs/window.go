@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
@@ -15,9 +16,8 @@ import (
 // has said that no peer can reach it. Its owner serialises Bind, Invalidate and Close.
 type Window struct {
 	device *Device
-	window driver.Window
+	window hardware.Window
 	exact  driver.MR // registered for the latest bind alone, or nil
-	binds  int
 
 	mu      sync.Mutex
 	block   *mem.Block // nil while unbound
@@ -28,9 +28,9 @@ type Window struct {
 
 // NewWindow allocates an unbound window.
 func NewWindow(d *Device) (*Window, error) {
-	window, err := d.pd.AllocWindow()
+	window, err := hardware.AllocWindow(d.pd)
 	if err != nil {
-		return nil, fmt.Errorf("allocate memory window: %w", err)
+		return nil, err
 	}
 	return &Window{device: d, window: window}, nil
 }
@@ -58,31 +58,29 @@ func (w *Window) Bind(view mem.View, access driver.Access) (driver.SendWR, error
 	if err != nil {
 		return driver.SendWR{}, err
 	}
-	w.binds++
 	view.Block.Ref(1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.block, w.key, w.pending = view.Block, driver.NextKey(w.window.RKey()), 1
+	w.block, w.key, w.pending = view.Block, w.window.NextKey(), 1
 	w.device.mu.Lock()
 	defer w.device.mu.Unlock()
 	w.device.windows[w.key] = w
-	return driver.SendWR{
-		Op: driver.OpBind, Window: w.window, Region: region, RKey: w.key, Access: access,
-		RemoteAddr: mem.Addr(view.Data), Length: uint64(len(view.Data)),
-	}, nil
+	var wr driver.SendWR
+	w.window.DescribeBind(&wr, w.key, region, mem.Addr(view.Data), len(view.Data), access)
+	return wr, nil
 }
 
 // refresh drops what the last bind left, and a window whose next key has been seen before.
 func (w *Window) refresh() error {
-	if w.binds == driver.MaxBinds {
-		window, err := w.device.pd.AllocWindow()
+	if w.window.Worn() {
+		window, err := hardware.AllocWindow(w.device.pd)
 		if err != nil {
-			return fmt.Errorf("allocate memory window: %w", err)
+			return err
 		}
 		if err := w.window.Close(); err != nil {
-			return errors.Join(fmt.Errorf("free memory window: %w", err), window.Close())
+			return errors.Join(err, window.Close())
 		}
-		w.window, w.binds = window, 0
+		w.window = window
 	}
 	return w.closeExact()
 }
@@ -100,7 +98,7 @@ func (w *Window) closeExact() error {
 // regionFor gives a device that checks only a region's bounds a region of exactly the view.
 func (w *Window) regionFor(view mem.View) (driver.MR, error) {
 	chunk := view.Block.Chunk()
-	if w.device.Has(driver.CapWindowBounds) && chunk.Access()&driver.AccessWindowBind != 0 {
+	if !hardware.NeedsExactRegion(w.device.attr.Capabilities) && chunk.Access()&driver.AccessWindowBind != 0 {
 		registration, err := chunk.Register(w.device.domain)
 		return registration.MR, err
 	}
@@ -173,7 +171,7 @@ func (w *Window) Close(stopped bool) error {
 		return fmt.Errorf("close memory window: a bind or an invalidation is in flight: %w", syscall.EBUSY)
 	}
 	if err := w.window.Close(); err != nil {
-		return fmt.Errorf("free memory window: %w", err)
+		return err
 	}
 	w.mu.Lock()
 	w.closed = true
