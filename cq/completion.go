@@ -38,14 +38,15 @@ type Source struct {
 	Global bool
 }
 
-func describe(result completion.Result) (Completion, error) {
+// describe fills in a zero Completion, or returns the request's error.
+func (c *Completion) describe(result *completion.Result) error {
 	if result.Err != nil {
-		return Completion{}, result.Err
+		return result.Err
 	}
 	wc := &result.WC
-	c := Completion{Length: int(wc.Length), Value: result.Value, QP: wc.QP}
+	c.Length, c.Value, c.QP = int(wc.Length), result.Value, wc.QP
 	if wc.Op < driver.WCRecv {
-		return c, nil
+		return nil
 	}
 	c.Written = wc.Op == driver.WCRecvWriteImm
 	c.From = Source{wc.SourceQP, wc.SourceLID, wc.ServiceLevel, wc.PathBits, wc.Flags&driver.WCHasGRH != 0}
@@ -54,7 +55,7 @@ func describe(result completion.Result) (Completion, error) {
 	} else if wc.Flags&driver.WCHasInvalidated != 0 {
 		c.Invalidated = wc.Imm
 	}
-	return c, nil
+	return nil
 }
 
 // An Error reports a request that the device failed. Its fields are the operation (Op), the

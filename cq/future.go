@@ -26,11 +26,12 @@ type Executor interface {
 // If ctx ends first, Wait returns the context's error and does not consume the future: wait again
 // or discard it. The request goes on, and holds its buffers until it completes.
 func (f Future) Wait(ctx context.Context) (Completion, error) {
+	var c Completion
 	result, err := completion.Future(f).Wait(ctx)
-	if err != nil {
-		return Completion{}, err
+	if err == nil {
+		err = c.describe(&result)
 	}
-	return describe(result)
+	return c, err
 }
 
 // Ready reports whether Wait would return at once. It polls the completion queue once if need be,
@@ -50,7 +51,11 @@ func (f Future) Then(executor Executor, callback func(Completion, error)) {
 	if callback == nil {
 		panic("verbena: Then with a nil callback")
 	}
-	completion.Future(f).Then(executor, func(result completion.Result) { callback(describe(result)) })
+	completion.Future(f).Then(executor, func(result completion.Result) {
+		var c Completion
+		err := c.describe(&result)
+		callback(c, err)
+	})
 }
 
 // Discard consumes the future without its result. The request goes on.

@@ -2,7 +2,6 @@ package completion
 
 import (
 	"context"
-	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/track"
@@ -19,186 +18,201 @@ type Result struct {
 // user consumes it once, in either order.
 type Future struct {
 	promise    *promise
-	generation uint64
+	generation promiseState
 }
-
-// A promise is reused once it is both resolved and consumed. It is never freed while a Future
-// points to it, so a stale one always finds a generation to differ from.
-type promise struct {
-	mu         sync.Mutex
-	cond       Cond
-	generation uint64
-	queue      *Queue
-	item       *track.Item
-	result     Result
-	resolved   bool
-	consumed   bool
-	sleeping   bool // counted among the queue's sleepers
-	done       chan struct{}
-	executor   Executor
-	callback   func(Result)
-	set        *Set
-	member     member
-}
-
-var sparePromises = sync.Pool{New: func() any { return new(promise) }}
 
 // NewFuture returns an unresolved future whose waiters drive q. The caller must resolve it, also
 // if the request is never posted or the queue is closed.
 func (q *Queue) NewFuture() Future {
 	p, _ := sparePromises.Get().(*promise)
 	p.queue, p.item = q, track.Begin("future")
-	return Future{p, p.generation}
+	return Future{p, p.load()}
 }
 
 // IsZero reports whether f is the zero Future, which stands for no request.
 func (f Future) IsZero() bool { return f.promise == nil }
 
 // Resolve gives the future its result. It never blocks and runs no user code, so a Sink may call it.
-func (f Future) Resolve(wc driver.WC, err error) { f.ResolveWith(Result{WC: wc, Err: err}) }
+func (f Future) Resolve(wc driver.WC, err error) { f.ResolveFrom(&Result{WC: wc, Err: err}) }
 
 // ResolveWith is Resolve for a result that has a value.
-func (f Future) ResolveWith(result Result) {
-	p := f.promise
-	p.mu.Lock()
-	if p.generation != f.generation || p.resolved {
-		p.mu.Unlock()
-		panic("verbena: a Future was resolved twice")
+func (f Future) ResolveWith(result Result) { f.ResolveFrom(&result) }
+
+// ResolveFrom is ResolveWith for a result that is in memory already. It keeps no pointer to it.
+func (f Future) ResolveFrom(result *Result) {
+	p, state := f.promise, f.unresolved()
+	p.result = *result
+	for !p.resolve(state) {
+		state = f.unresolved()
 	}
-	p.result, p.resolved = result, true
-	if p.sleeping {
-		p.sleeping = false
-		p.queue.AddSleepers(-1)
+	if state&consumed != 0 {
+		p.bequeath()
 	}
-	if p.done != nil {
-		close(p.done)
-	}
-	p.cond.Broadcast()
-	p.unlock()
 }
 
 // Abandon resolves the future of a request that was never posted. Its maker reports err by other
 // means too, so a leak check does not expect the future to be consumed.
 func (f Future) Abandon(err error) {
-	f.promise.mu.Lock()
+	f.unresolved()
 	f.promise.item.End()
-	f.promise.mu.Unlock()
 	f.ResolveWith(Result{Err: err})
 }
 
-// lock locks a promise that has not been consumed. Use names the caller in a panic.
-func (f Future) lock(use string) *promise {
+// unresolved loads the state for the future's maker.
+func (f Future) unresolved() promiseState {
+	state := f.promise.load()
+	if state&^(consumed|watched) != f.generation {
+		panic("verbena: a Future was resolved twice")
+	}
+	return state
+}
+
+// unconsumed loads the state for the future's user. Use names the caller in a panic.
+func (f Future) unconsumed(use string) promiseState {
+	state, ok := f.usable()
+	if !ok {
+		f.misused(use)
+	}
+	return state
+}
+
+func (f Future) usable() (state promiseState, ok bool) {
+	if f.promise == nil {
+		return 0, false
+	}
+	state = f.promise.load()
+	return state, state&^(resolved|watched) == f.generation
+}
+
+func (f Future) misused(use string) {
 	if f.promise == nil {
 		panic("verbena: " + use + " of a zero Future")
 	}
-	f.promise.mu.Lock()
-	f.checkLocked(use)
-	return f.promise
-}
-
-func (f Future) checkLocked(use string) {
-	if p := f.promise; p.generation != f.generation || p.consumed {
-		p.mu.Unlock()
-		panic("verbena: " + use + " of a Future that was already consumed")
-	}
-}
-
-// unlock also retires a promise that both sides have finished with.
-func (p *promise) unlock() {
-	if !p.resolved || !p.consumed {
-		p.mu.Unlock()
-		return
-	}
-	if p.callback != nil {
-		p.queue.dispatcher.add(call{p.executor, p.callback, p.result})
-	} else if p.set != nil {
-		p.member.result = p.result
-		p.set.deliver(p.member)
-	}
-	p.generation++
-	p.queue, p.result, p.done, p.executor, p.callback, p.set = nil, Result{}, nil, nil, nil, nil
-	p.member, p.resolved, p.consumed = member{}, false, false
-	p.mu.Unlock()
-	sparePromises.Put(p)
-}
-
-func (p *promise) consume() {
-	p.consumed = true
-	p.item.End()
-	p.item = nil
-	p.cond.Broadcast() // a Wait in progress is a misuse, which should panic and not hang
+	panic("verbena: " + use + " of a Future that was already consumed")
 }
 
 // Wait consumes the future and returns its result, unless ctx ends first: then it returns the
 // context's error, and the future stays usable. A result that is there wins over an ended context.
-func (f Future) Wait(ctx context.Context) (Result, error) {
-	p := f.lock("Wait")
-	for !p.resolved {
-		err := p.cond.Wait(ctx, p.queue, &p.mu)
-		f.checkLocked("Wait")
-		if err != nil && !p.resolved {
-			p.mu.Unlock()
+func (f Future) Wait(ctx context.Context) (result Result, err error) {
+	p := f.promise
+	if f.unconsumed("Wait")&resolved == 0 {
+		if err := f.await(ctx); err != nil {
 			return Result{}, err
 		}
 	}
-	result := p.result
-	p.consume()
-	p.unlock()
+	if !p.advance(f.generation|resolved, consumed) {
+		f.misused("Wait")
+	}
+	p.item.End()
+	result = p.result
+	p.recycle()
 	return result, nil
+}
+
+// await returns once the future is resolved, or with the context's error.
+func (f Future) await(ctx context.Context) (err error) {
+	p := f.promise
+	p.mu.Lock()
+	for f.watch("Wait") {
+		if err != nil {
+			p.mu.Unlock()
+			return err
+		}
+		err = p.cond.Wait(ctx, p.queue, &p.mu)
+	}
+	p.mu.Unlock()
+	return nil
+}
+
+// watch reports whether the future is unresolved. If so, it stays so until the caller unlocks the
+// promise, and its maker will wake the watchers. A panic unlocks the promise first.
+func (f Future) watch(use string) (pending bool) {
+	for {
+		state, ok := f.usable()
+		switch {
+		case !ok:
+			f.promise.mu.Unlock()
+			f.misused(use)
+		case state&resolved != 0:
+			return false
+		case state&watched != 0, f.promise.advance(state, watched):
+			return true
+		}
+	}
 }
 
 // Ready reports whether Wait would return at once. It polls the queue once if need be.
 func (f Future) Ready() bool {
-	p := f.lock("Ready")
-	resolved, q := p.resolved, p.queue
-	p.mu.Unlock()
-	if resolved {
-		return true
+	if f.unconsumed("Ready")&resolved == 0 {
+		f.promise.queue.Poll()
 	}
-	q.Poll()
-	defer f.lock("Ready").mu.Unlock()
-	return p.resolved
+	return f.unconsumed("Ready")&resolved != 0
 }
+
+// alreadyDone is the Done channel of every future that is resolved.
+var alreadyDone = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
 
 // Done returns a channel that is closed once the future is resolved.
 func (f Future) Done() <-chan struct{} {
-	p := f.lock("Done")
+	f.unconsumed("Done")
+	p := f.promise
+	p.mu.Lock()
+	if !f.watch("Done") {
+		p.mu.Unlock()
+		return alreadyDone
+	}
 	if p.done == nil {
 		p.done = make(chan struct{})
-		if p.resolved {
-			close(p.done)
-		}
 	}
-	done := p.done
-	p.unlockAndAttend()
+	done, q := p.done, p.sleep()
+	p.mu.Unlock()
+	if q != nil {
+		q.Attend()
+	}
 	return done
 }
 
 // Then consumes the future, and has callback called once with its result. With a nil executor,
 // or one that refuses the call, the queue's dispatcher makes it.
 func (f Future) Then(executor Executor, callback func(Result)) {
-	p := f.lock("Then")
-	p.executor, p.callback = executor, callback
-	p.consume()
-	p.unlockAndAttend()
-}
-
-// unlockAndAttend has the reactor look out for a result that no waiter may poll for.
-func (p *promise) unlockAndAttend() {
-	q, attend := p.queue, !p.resolved && !p.sleeping
-	if attend {
-		p.sleeping = true
-		q.AddSleepers(1)
-	}
-	p.unlock()
-	if attend {
-		q.Attend()
-	}
+	f.consumeAndAttend("Then", heir{executor: executor, callback: callback})
 }
 
 // Discard consumes the future without its result.
-func (f Future) Discard() {
-	p := f.lock("Discard")
-	p.consume()
-	p.unlock()
+func (f Future) Discard() { f.consume("Discard", heir{}) }
+
+// consume leaves the result to h. Of two goroutines that race to consume one future, one panics.
+func (f Future) consume(use string, h heir) {
+	p, state := f.promise, f.unconsumed(use)
+	p.item.End()
+	p.heir = h
+	for !p.advance(state, consumed) {
+		state = f.unconsumed(use)
+	}
+	if state&resolved != 0 {
+		p.bequeath()
+	} else if state&watched != 0 {
+		p.mu.Lock()
+		p.cond.Broadcast() // a Wait in progress is a misuse, which should panic and not hang
+		p.mu.Unlock()
+	}
+}
+
+// consumeAndAttend is consume for a result that no waiter may poll for, so the reactor must.
+func (f Future) consumeAndAttend(use string, h heir) {
+	f.unconsumed(use)
+	var q *Queue
+	f.promise.mu.Lock()
+	if f.watch(use) {
+		q = f.promise.sleep()
+	}
+	f.promise.mu.Unlock()
+	f.consume(use, h)
+	if q != nil {
+		q.Attend()
+	}
 }

@@ -8,12 +8,21 @@ import (
 
 var errEmptySet = errors.New("the set of futures is empty")
 
-// A Set gives the results of futures in the order in which they resolve. Its zero value is empty.
-type Set struct {
-	mu    sync.Mutex // taken after that of a promise
-	size  int
-	ready []member
-	head  int
+// A Set gives the results of labelled futures in the order in which they resolve. Its zero value
+// is empty.
+type Set[Label any] struct {
+	core setCore
+
+	// Guarded by core.mu.
+	labels []Label
+	free   []int // indexes of labels
+}
+
+// A setCore is the part of a Set that does not depend on its labels.
+type setCore struct {
+	mu          sync.Mutex
+	size        int
+	first, last *promise // those that have resolved, which the set owns
 
 	// Waiters drive one queue, for as long as it owes them a result: after that it may be closed.
 	// The reactor attends to any other.
@@ -23,48 +32,86 @@ type Set struct {
 	change chan struct{} // for waiters that have no queue to drive; nil if there is none
 }
 
+// A member is a future's place in a Set.
 type member struct {
-	token  int
+	label  int // an index
 	driven bool
-	result Result
 }
 
-// Add consumes f, whose result Next will give with token.
-func (s *Set) Add(f Future, token int) {
-	p := f.lock("Add")
-	s.mu.Lock()
-	if s.size++; s.driven == 0 {
-		s.queue = p.queue
+// Add consumes f, whose result Next will give with label.
+func (s *Set[Label]) Add(f Future, label Label) {
+	f.unconsumed("Add")
+	s.core.mu.Lock()
+	m := member{label: len(s.labels), driven: s.core.join(f.promise.queue)}
+	if last := len(s.free) - 1; last >= 0 {
+		m.label, s.free = s.free[last], s.free[:last]
+		s.labels[m.label] = label
+	} else {
+		s.labels = append(s.labels, label)
+	}
+	s.core.mu.Unlock()
+	if m.driven {
+		f.consume("Add", heir{set: &s.core, member: m})
+	} else {
+		f.consumeAndAttend("Add", heir{set: &s.core, member: m})
+	}
+}
+
+// Len counts the futures that Next has not given yet.
+func (s *Set[Label]) Len() int {
+	s.core.mu.Lock()
+	defer s.core.mu.Unlock()
+	return s.core.size
+}
+
+// Next waits for a result, and stores it in result. The error is the context's, or says that the
+// set is empty.
+func (s *Set[Label]) Next(ctx context.Context, result *Result) (label Label, err error) {
+	s.core.mu.Lock()
+	p, err := s.core.take(ctx)
+	if err != nil {
+		s.core.mu.Unlock()
+		return label, err
+	}
+	index := p.heir.member.label
+	label, s.labels[index] = s.labels[index], label
+	s.free = append(s.free, index)
+	s.core.mu.Unlock()
+	*result = p.result
+	p.recycle()
+	return label, nil
+}
+
+// join counts a future of q, and reports whether the set's waiters will drive that queue.
+func (s *setCore) join(q *Queue) (driven bool) {
+	s.size++
+	if s.driven == 0 {
+		s.queue = q
 		s.announce()
 	}
-	driven := s.queue == p.queue
-	if driven {
-		s.driven++
+	if s.queue != q {
+		return false
 	}
-	s.mu.Unlock()
-	p.set, p.member = s, member{token: token, driven: driven}
-	p.consume()
-	if driven {
-		p.unlock()
-	} else {
-		p.unlockAndAttend()
-	}
+	s.driven++
+	return true
 }
 
-func (s *Set) deliver(m member) {
+func (s *setCore) deliver(p *promise) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.head > len(s.ready)/2 {
-		s.ready, s.head = s.ready[:copy(s.ready, s.ready[s.head:])], 0
+	if s.first == nil {
+		s.first = p
+	} else {
+		s.last.next = p
 	}
-	s.ready = append(s.ready, m)
-	if m.driven {
+	s.last = p
+	if p.heir.member.driven {
 		s.driven--
 	}
 	s.announce()
+	s.mu.Unlock()
 }
 
-func (s *Set) announce() {
+func (s *setCore) announce() {
 	s.cond.Broadcast()
 	if s.change != nil {
 		close(s.change)
@@ -72,10 +119,28 @@ func (s *Set) announce() {
 	}
 }
 
-func (s *Set) wait(ctx context.Context) error {
-	if s.driven > 0 {
-		return s.cond.Wait(ctx, s.queue, &s.mu)
+// take waits for a promise that has resolved.
+func (s *setCore) take(ctx context.Context) (p *promise, err error) {
+	for s.first == nil {
+		if s.size == 0 {
+			return nil, errEmptySet
+		}
+		if err != nil {
+			return nil, err
+		}
+		if s.driven > 0 {
+			err = s.cond.Wait(ctx, s.queue, &s.mu)
+		} else {
+			err = s.awaitChange(ctx)
+		}
 	}
+	p = s.first
+	s.first, p.next = p.next, nil
+	s.size--
+	return p, nil
+}
+
+func (s *setCore) awaitChange(ctx context.Context) error {
 	if s.change == nil {
 		s.change = make(chan struct{})
 	}
@@ -88,30 +153,4 @@ func (s *Set) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// Len counts the futures that Next has not given yet.
-func (s *Set) Len() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.size
-}
-
-// Next waits for a result. The error is the context's, or says that the set is empty.
-func (s *Set) Next(ctx context.Context) (token int, result Result, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.head == len(s.ready) {
-		if s.size == 0 {
-			return 0, Result{}, errEmptySet
-		}
-		if err != nil {
-			return 0, Result{}, err
-		}
-		err = s.wait(ctx)
-	}
-	m := s.ready[s.head]
-	s.head++
-	s.size--
-	return m.token, m.result, nil
 }
