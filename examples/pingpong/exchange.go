@@ -43,8 +43,8 @@ func (p *player) meet(ctx context.Context, out io.Writer, listen listenFunc) err
 	if _, err := io.ReadFull(conn, theirs); err != nil {
 		return fmt.Errorf("read the remote address: %w", err)
 	}
-	for i, l := range p.order {
-		if err := l.connect(out, theirs[i*recordSize:][:recordSize]); err != nil {
+	for i, r := range p.order {
+		if err := r.connect(out, theirs[i*recordSize:][:recordSize]); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (p *player) ownRecords(out io.Writer) (records []byte, err error) {
 	return records, err
 }
 
-func (l *lane) connect(out io.Writer, record []byte) error {
+func (r *rally) connect(out io.Writer, record []byte) error {
 	var a qp.Address
 	var gid []byte
 	if _, err := fmt.Sscanf(string(record), recordFormat, &a.LID, &a.QP, &a.PSN, &gid); err != nil || len(gid) != len(a.GID) {
@@ -99,10 +99,10 @@ func (l *lane) connect(out io.Writer, record []byte) error {
 	}
 	a.GID = device.GID(gid)
 	fmt.Fprintf(out, "  remote address: LID 0x%04x, QPN 0x%06x, PSN 0x%06x, GID %v\n", a.LID, a.QP, a.PSN, a.GID)
-	if l.Type() != qp.UD {
-		return l.Connect(a)
+	if r.Type() != qp.UD {
+		return r.Connect(a)
 	}
-	handle, err := l.NewAddressHandle(a)
-	l.to = []qp.Option{qp.To(handle)}
+	handle, err := r.NewAddressHandle(a)
+	r.to = []qp.Option{qp.To(handle)}
 	return err
 }

@@ -19,17 +19,18 @@ import (
 type player struct {
 	*options
 	device   *device.Device
-	lanes    map[uint32]*lane // by the number of the queue pair
-	order    []*lane
+	rallies  map[uint32]*rally // by the number of the queue pair
+	order    []*rally
 	receiver interface {
 		Recv(...buffer.Buffer) (cq.Future, error)
 	}
 	incoming, payload, outgoing buffer.Buffer
 	inFlight                    cq.Set[bool] // whether each is a receive
+	receives                    int          // posted, and not yet seen to complete
 }
 
-// A lane is a queue pair with its own rally.
-type lane struct {
+// A rally is a queue pair with its own exchange of messages.
+type rally struct {
 	*qp.QP
 	to      []qp.Option // the destination of a datagram
 	awaited int         // completions before the next send
@@ -43,13 +44,13 @@ func newPlayer(ctx context.Context, o *options) (*player, error) {
 	if reason := dev.Fallback(); reason != nil {
 		fmt.Fprintln(os.Stderr, "pingpong: using the built-in device, which reaches only this host:", reason)
 	}
-	p := &player{options: o, device: dev, lanes: map[uint32]*lane{}}
+	p := &player{options: o, device: dev, rallies: map[uint32]*rally{}}
 	err = p.makeQueues()
 	if err == nil {
 		err = p.makeBuffers(ctx)
 	}
-	for i := 0; i < o.depth && err == nil; i++ {
-		err = p.receive()
+	if err == nil {
+		err = p.postReceives(o.depth)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.close())
@@ -88,8 +89,8 @@ func (p *player) makeQueues() error {
 		case config.SRQ == nil:
 			p.receiver = q
 		}
-		p.lanes[q.Num()] = &lane{QP: q, awaited: 1}
-		p.order = append(p.order, p.lanes[q.Num()])
+		p.rallies[q.Num()] = &rally{QP: q, awaited: 1}
+		p.order = append(p.order, p.rallies[q.Num()])
 	}
 	return nil
 }
@@ -132,25 +133,29 @@ func (p *player) makeBuffers(ctx context.Context) error {
 	return nil
 }
 
-func (p *player) receive() error {
-	f, err := p.receiver.Recv(p.incoming)
-	if err == nil {
+// postReceives posts receives until there are want of them.
+func (p *player) postReceives(want int) error {
+	for ; p.receives < want; p.receives++ {
+		f, err := p.receiver.Recv(p.incoming)
+		if err != nil {
+			return err
+		}
 		p.inFlight.Add(f, true)
 	}
-	return err
+	return nil
 }
 
-// play has each lane send again once its last message has gone and the answer has come.
+// play has each rally send again once its last message has gone and the answer has come.
 func (p *player) play(ctx context.Context) error {
 	var posted, sent, received int
-	advance := func(l *lane) error {
-		if l.awaited--; l.awaited > 0 || posted == p.iters {
+	advance := func(r *rally) error {
+		if r.awaited--; r.awaited > 0 || posted == p.iters {
 			return nil
 		}
-		f, err := l.Send(p.outgoing, l.to...)
+		f, err := r.Send(p.outgoing, r.to...)
 		if err == nil {
 			p.inFlight.Add(f, false)
-			posted, l.awaited = posted+1, 2
+			posted, r.awaited = posted+1, 2
 		}
 		return err
 	}
@@ -165,12 +170,20 @@ func (p *player) play(ctx context.Context) error {
 		case err != nil:
 		case isReceive:
 			received++
-			err = errors.Join(p.verify(c), p.receive())
+			p.receives--
+			err = p.verify(c)
 		default:
 			sent++
 		}
+		// Each rally needs a receive for its answer. The others can wait until the message has left.
 		if err == nil {
-			err = advance(p.lanes[c.QP])
+			err = p.postReceives(p.pairs)
+		}
+		if err == nil {
+			err = advance(p.rallies[c.QP])
+		}
+		if err == nil {
+			err = p.postReceives(p.depth)
 		}
 		if err != nil {
 			return fmt.Errorf("after %d sends and %d receives: %w", sent, received, err)
