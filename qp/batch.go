@@ -1,9 +1,9 @@
 package qp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/cq"
@@ -19,9 +19,10 @@ var errAborted = errors.New("the batch was aborted")
 // A Batch is valid only within the function that it is passed to, and for one goroutine. Do not
 // wait for its futures there, since nothing has been posted yet.
 type Batch struct {
-	qp  *QP
-	srq *SRQ // in place of qp
-	err error
+	qp     *QP
+	srq    *SRQ // in place of qp
+	err    error
+	posted bool // all of it
 
 	sends, recvs requestList
 	sendWRs      []driver.SendWR
@@ -30,26 +31,38 @@ type Batch struct {
 	inline       []byte       // likewise
 }
 
+// A requestList is what a batch keeps for the requests of one direction.
 type requestList struct {
 	requests []verbs.Request
-	ids      []uint64
+	placed   bool // whether slots have taken them over
 }
 
-// add keeps the room that an earlier request in the same place had for its blocks.
+// add reuses an earlier request's place, which holds nothing by now but room for blocks.
 func (l *requestList) add(op driver.Op) *verbs.Request {
-	l.requests = slices.Grow(l.requests, 1)[:len(l.requests)+1]
-	request := &l.requests[len(l.requests)-1]
-	*request = verbs.Request{Op: op, Blocks: request.Blocks[:0]}
+	request := extend(&l.requests)
+	request.Op, request.Length = op, 0
 	return request
 }
 
-// end abandons the requests that no slot has taken over.
-func (l *requestList) end(err error) {
-	for i := range l.requests[len(l.ids):] {
-		l.requests[len(l.ids)+i].Abandon(err)
+// extend lengthens a list by one element, which is as its last user left it.
+func extend[T any](list *[]T) *T {
+	n := len(*list)
+	if n < cap(*list) {
+		*list = (*list)[:n+1]
+	} else {
+		*list = append(*list, *new(T))
 	}
-	l.requests, l.ids = l.requests[:0], l.ids[:0]
+	return &(*list)[n]
 }
+
+// abandon ends the requests, unless slots have taken them over.
+func (l *requestList) abandon(err error) {
+	for i := 0; i < len(l.requests) && !l.placed; i++ {
+		l.requests[i].Abandon(err)
+	}
+}
+
+func (l *requestList) reset() { l.requests, l.placed = l.requests[:0], false }
 
 var spareBatches = sync.Pool{New: func() any { return new(Batch) }}
 
@@ -61,19 +74,26 @@ func newBatch(q *QP, srq *SRQ) *Batch {
 
 // end is deferred, so that a panic aborts the batch too.
 func (b *Batch) end() {
-	if b.err == nil {
-		b.err = errAborted
+	if !b.posted {
+		err := cmp.Or(b.err, errAborted)
+		b.sends.abandon(err)
+		b.recvs.abandon(err)
 	}
-	b.sends.end(b.err)
-	b.recvs.end(b.err)
-	clear(b.sendWRs)
+	b.sends.reset()
+	b.recvs.reset()
 	b.sendWRs, b.recvWRs, b.sges, b.inline = b.sendWRs[:0], b.recvWRs[:0], b.sges[:0], b.inline[:0]
-	b.qp, b.srq, b.err = nil, nil, nil
+	b.qp, b.srq, b.err, b.posted = nil, nil, nil, false
 	spareBatches.Put(b)
 }
 
 func (b *Batch) refuse(op driver.Op, err error) {
-	if err != nil && b.err == nil {
+	if err != nil {
+		b.fail(op, err)
+	}
+}
+
+func (b *Batch) fail(op driver.Op, err error) {
+	if b.err == nil {
 		b.err = fmt.Errorf("post %v: %w", op, err)
 	}
 }
@@ -112,32 +132,46 @@ func (b *Batch) post() error {
 	} else if b.err == nil {
 		b.err = b.qp.post(b)
 	}
+	b.posted = b.err == nil
 	return b.err
 }
 
-func (q *QP) post(b *Batch) error {
-	if len(b.recvWRs) > 0 {
-		q.recv.mu.Lock()
-		defer q.recv.mu.Unlock()
-	}
-	if len(b.sendWRs) > 0 || len(b.recvWRs) == 0 {
+// post locks the directions that b has requests for, and the send queue for an empty batch.
+func (q *QP) post(b *Batch) (err error) {
+	switch {
+	case len(b.recvWRs) == 0:
 		q.send.mu.Lock()
-		defer q.send.mu.Unlock()
+		err = q.postLocked(b)
+		q.send.mu.Unlock()
+	case len(b.sendWRs) == 0:
+		q.recv.mu.Lock()
+		err = q.postLocked(b)
+		q.recv.mu.Unlock()
+	default:
+		q.change(func() { err = q.postLocked(b) })
 	}
-	if err := q.checkState(len(b.sendWRs) > 0); err != nil {
+	return err
+}
+
+func (q *QP) postLocked(b *Batch) (err error) {
+	sending, receiving := len(b.sendWRs) > 0, len(b.recvWRs) > 0
+	if err := q.checkState(sending); err != nil {
 		return err
 	}
-	if err := b.recvs.occupy(q.recv.slots, "RecvDepth"); err != nil {
-		return err
+	if receiving {
+		err = b.recvs.occupy(q.recv.slots, "RecvDepth")
 	}
-	if err := b.sends.occupy(q.send.slots, "SendDepth"); err != nil {
-		b.recvs.withdraw(q.recv.slots, 0, err)
-		return err
+	if sending && err == nil {
+		if err = b.sends.occupy(q.send.slots, "SendDepth"); err != nil {
+			b.recvs.withdraw(q.recv.slots, 0, err)
+		}
 	}
-	err := b.postRecvs(q.raw, q.recv.slots)
-	if err != nil {
-		b.sends.withdraw(q.send.slots, 0, err)
-	} else {
+	if receiving && err == nil {
+		if err = b.postRecvs(q.raw, q.recv.slots); err != nil {
+			b.sends.withdraw(q.send.slots, 0, err)
+		}
+	}
+	if sending && err == nil {
 		err = q.postSends(b)
 	}
 	if err != nil && errors.Is(err, driver.ErrDoorbell) {
@@ -161,20 +195,18 @@ func (q *QP) checkState(sending bool) error {
 
 // occupy gives every request a slot, or none.
 func (l *requestList) occupy(work *verbs.WorkQueue, field string) (err error) {
-	if len(l.requests) == 0 {
-		return nil
-	}
 	if len(l.requests) > work.Depth {
 		return fmt.Errorf("a batch of %d requests can never fit: %s is %d", len(l.requests), field, work.Depth)
 	}
-	l.ids, err = work.Add(l.requests, l.ids)
+	err = work.Add(l.requests)
+	l.placed = err == nil
 	return err
 }
 
 // withdraw fails the requests after those that the device took.
 func (l *requestList) withdraw(work *verbs.WorkQueue, taken int, err error) {
-	if taken < len(l.ids) {
-		work.Withdraw(l.ids[taken:], err)
+	if l.placed {
+		work.Withdraw(l.requests[taken:], err)
 	}
 }
 
@@ -183,11 +215,8 @@ type receiver interface {
 }
 
 func (b *Batch) postRecvs(to receiver, work *verbs.WorkQueue) error {
-	if len(b.recvWRs) == 0 {
-		return nil
-	}
-	for i, id := range b.recvs.ids {
-		b.recvWRs[i].ID = id
+	for i := range b.recvWRs {
+		b.recvWRs[i].ID = b.recvs.requests[i].ID
 	}
 	taken, err := to.PostRecv(b.recvWRs)
 	if err != nil {
@@ -198,11 +227,8 @@ func (b *Batch) postRecvs(to receiver, work *verbs.WorkQueue) error {
 }
 
 func (q *QP) postSends(b *Batch) error {
-	if len(b.sendWRs) == 0 {
-		return nil
-	}
-	for i, id := range b.sends.ids {
-		b.sendWRs[i].ID = id
+	for i := range b.sendWRs {
+		b.sendWRs[i].ID = b.sends.requests[i].ID
 	}
 	b.sendWRs[len(b.sendWRs)-1].Flags |= driver.Signaled
 	taken, err := q.raw.PostSend(b.sendWRs)

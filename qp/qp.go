@@ -137,8 +137,7 @@ func (p *pair) build() (err error) {
 func (p *pair) reserve() (err error) {
 	sendCQ := cmp.Or(p.config.SendCQ, p.config.RecvCQ)
 	if sendCQ == nil {
-		entries := p.limits.SendDepth + p.limits.RecvDepth
-		if p.ownCQ, err = cq.New((*device.Device)(p.device), &cq.Config{Entries: entries}); err != nil {
+		if p.ownCQ, err = newOwnCQ(p.device, p.limits.SendDepth+p.limits.RecvDepth); err != nil {
 			return err
 		}
 		sendCQ = p.ownCQ
@@ -148,6 +147,11 @@ func (p *pair) reserve() (err error) {
 		p.recv.slots, err = (*verbs.CQ)(cmp.Or(p.config.RecvCQ, sendCQ)).NewWorkQueue(p.limits.RecvDepth)
 	}
 	return err
+}
+
+// newOwnCQ creates the completion queue of a queue pair or shared receive queue that was given none.
+func newOwnCQ(d *verbs.Device, entries int) (*cq.Queue, error) {
+	return cq.New((*device.Device)(d), &cq.Config{Entries: entries, Vector: d.AnyVector()})
 }
 
 func (p *pair) recvCQ() *verbs.CQ {
@@ -165,7 +169,7 @@ func (p *pair) workQueues(yield func(*verbs.WorkQueue) bool) {
 	}
 }
 
-// change runs edit while nothing is being posted. The caller holds control.
+// change runs edit while nothing else is being posted.
 func (p *pair) change(edit func()) {
 	p.recv.mu.Lock()
 	defer p.recv.mu.Unlock()

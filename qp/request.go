@@ -30,8 +30,9 @@ func (b *Batch) checkOpen() {
 // begin adds a request for the send queue, and applies the options that name no memory.
 func (b *Batch) begin(op driver.Op, options []Option, allowed optionKind) draft {
 	b.checkOpen()
-	b.sendWRs = append(b.sendWRs, driver.SendWR{Op: op})
-	d := draft{Batch: b, op: op, wr: &b.sendWRs[len(b.sendWRs)-1], request: b.sends.add(op)}
+	d := draft{Batch: b, op: op, wr: extend(&b.sendWRs), request: b.sends.add(op)}
+	*d.wr = driver.SendWR{}
+	d.wr.Op = op
 	if b.srq != nil {
 		d.request.Future = b.srq.recv.slots.CQ.Queue().NewFuture()
 		d.check(fmt.Errorf("a shared receive queue takes only receives: %w", errors.ErrUnsupported))

@@ -89,7 +89,7 @@ func (s *SRQ) build(config *SRQConfig) error {
 		return err
 	}
 	if queue == nil {
-		if s.ownCQ, err = cq.New((*device.Device)(d), &cq.Config{Entries: depth}); err != nil {
+		if s.ownCQ, err = newOwnCQ(d, depth); err != nil {
 			return err
 		}
 		queue = s.ownCQ
@@ -120,7 +120,7 @@ func (s *SRQ) Batch(build func(*Batch) error) error { return newBatch(nil, s).ru
 func (s *SRQ) post(b *Batch) error {
 	s.recv.mu.Lock()
 	defer s.recv.mu.Unlock()
-	if err := s.monitor.Err(); err != nil {
+	if err := s.monitor.Err(); err != nil || len(b.recvWRs) == 0 {
 		return err
 	}
 	if err := b.recvs.occupy(s.recv.slots, "RecvDepth"); err != nil {

@@ -111,6 +111,8 @@ func (c *CQ) Err() error {
 	return c.errLocked()
 }
 
+func (c *CQ) unusable() bool { return c.closed || c.failure != nil || c.monitor.Err() != nil }
+
 func (c *CQ) errLocked() error {
 	switch {
 	case c.closed:
@@ -197,11 +199,11 @@ func (s *sink) Complete(completions []driver.WC) (more bool) {
 		}
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	for i := range completions {
 		if slot := c.lookup(completions[i].ID); slot != nil {
 			slot.queue.complete(slot, &completions[i])
 		}
 	}
+	c.mu.Unlock()
 	return false
 }

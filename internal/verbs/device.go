@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"sync"
@@ -104,6 +105,10 @@ func (d *Device) SetFallback(reason error) { d.fallback = reason }
 
 // Has reports whether the device has a capability.
 func (d *Device) Has(c driver.Capability) bool { return d.attr.Capabilities.Has(c) }
+
+// AnyVector picks a completion vector at random, so that the processes of a host do not all share
+// one interrupt and its core.
+func (d *Device) AnyVector() int { return rand.IntN(max(d.attr.CompVectors, 1)) }
 
 // LocalAccess is the rights of memory that can be the local end of any request.
 func (d *Device) LocalAccess() driver.Access {

@@ -25,6 +25,7 @@ type Holder interface {
 
 // A Request is what has to be kept until the device has finished with a work request.
 type Request struct {
+	ID     uint64 // the wr_id, once a slot has taken the request over
 	Op     driver.Op
 	Length uint32
 	Future completion.Future // zero if nobody waits for it
@@ -35,23 +36,20 @@ type Request struct {
 // Release gives back what the request holds. It comes before the future resolves, so that whoever
 // waited can close the region at once.
 func (r *Request) Release(succeeded bool) {
-	for _, block := range r.Blocks {
+	for i, block := range r.Blocks {
 		block.Unref()
+		r.Blocks[i] = nil
 	}
+	r.Blocks = r.Blocks[:0]
 	if r.Holder != nil {
 		r.Holder.RequestEnded(r.Op, succeeded)
+		r.Holder = nil
 	}
-	r.forget()
 }
 
-func (r *Request) forget() {
-	clear(r.Blocks)
-	r.Blocks, r.Holder = r.Blocks[:0], nil
-}
-
-func (r *Request) resolve(result completion.Result) {
+func (r *Request) resolve(result *completion.Result) {
 	if !r.Future.IsZero() {
-		r.Future.ResolveWith(result)
+		r.Future.ResolveFrom(result)
 		r.Future = completion.Future{}
 	}
 }
@@ -65,16 +63,15 @@ func (r *Request) Abandon(err error) {
 	}
 }
 
-// succeeded describes a request that did.
-func (r *Request) succeeded(wc *driver.WC) completion.Result {
-	result := completion.Result{WC: *wc}
+// describe makes result that of a request that succeeded.
+func (r *Request) describe(result *completion.Result, wc *driver.WC) {
+	result.WC = *wc
 	if r.Op != driver.OpRecv {
 		result.WC.Length = r.Length
 	}
 	if r.Op == driver.OpCompareSwap || r.Op == driver.OpFetchAdd {
 		result.Value = binary.NativeEndian.Uint64(r.Blocks[0].Bytes())
 	}
-	return result
 }
 
 // A slot holds a posted request. Its generation changes when it is freed, so that a completion
@@ -102,7 +99,7 @@ func (c *CQ) lookup(id uint64) *slot {
 	return nil
 }
 
-// occupy moves a request into a slot.
+// occupy moves a request into a slot, and leaves it the empty room that the slot had for blocks.
 func (c *CQ) occupy(r *Request) *slot {
 	s := c.free
 	if s == nil {
@@ -110,11 +107,14 @@ func (c *CQ) occupy(r *Request) *slot {
 		c.slots = append(c.slots, s)
 	}
 	c.free = s.next
-	blocks := append(s.Blocks, r.Blocks...)
-	s.Request = *r
-	s.Blocks = blocks
-	r.forget()
-	r.Future = completion.Future{}
+	s.Op, s.Length = r.Op, r.Length
+	s.Future, r.Future = r.Future, completion.Future{}
+	if len(r.Blocks) > 0 {
+		s.Blocks, r.Blocks = r.Blocks, s.Blocks
+	}
+	if r.Holder != nil {
+		s.Holder, r.Holder = r.Holder, nil
+	}
 	return s
 }
 

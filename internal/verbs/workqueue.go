@@ -56,22 +56,16 @@ func (w *WorkQueue) Close() {
 	delete(w.CQ.queues, w)
 }
 
-// Add gives each request a slot, and appends their wr_ids to ids. It takes all of them or none.
-// Calls for one queue are serialised, together with the posts that follow them.
-func (w *WorkQueue) Add(requests []Request, ids []uint64) ([]uint64, error) {
+// Add gives each request a slot, and stores its wr_id in it. It takes all of them or none. Calls
+// for one queue are serialised, together with the posts that follow them.
+func (w *WorkQueue) Add(requests []Request) error {
 	c := w.CQ
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(requests) > w.Depth-w.count {
-		c.mu.Unlock()
-		c.queue.Drain() // nobody may have polled lately
-		c.mu.Lock()
-		if len(requests) > w.Depth-w.count {
-			return ids, ErrFull
+	if len(requests) > w.Depth-w.count || c.unusable() {
+		if err := w.makeRoom(len(requests)); err != nil {
+			c.mu.Unlock()
+			return err
 		}
-	}
-	if err := c.errLocked(); err != nil {
-		return ids, err
 	}
 	for i := range requests {
 		s := c.occupy(&requests[i])
@@ -82,18 +76,32 @@ func (w *WorkQueue) Add(requests []Request, ids []uint64) ([]uint64, error) {
 			w.first = s
 		}
 		w.last = s
-		ids = append(ids, s.id())
+		requests[i].ID = s.id()
 	}
 	w.count += len(requests)
-	return ids, nil
+	c.mu.Unlock()
+	return nil
+}
+
+// makeRoom tries to free slots for n requests, and says why they cannot be added.
+func (w *WorkQueue) makeRoom(n int) error {
+	if n > w.Depth-w.count {
+		w.CQ.mu.Unlock()
+		w.CQ.queue.Drain() // nobody may have polled lately
+		w.CQ.mu.Lock()
+	}
+	if n > w.Depth-w.count {
+		return ErrFull
+	}
+	return w.CQ.errLocked()
 }
 
 // Withdraw fails requests that were added, but that the device did not take.
-func (w *WorkQueue) Withdraw(ids []uint64, err error) {
+func (w *WorkQueue) Withdraw(requests []Request, err error) {
 	w.CQ.mu.Lock()
 	defer w.CQ.mu.Unlock()
-	for _, id := range ids {
-		if s := w.CQ.lookup(id); s != nil {
+	for i := range requests {
+		if s := w.CQ.lookup(requests[i].ID); s != nil {
 			s.Abandon(err)
 			w.remove(s)
 		}
@@ -116,7 +124,7 @@ func (w *WorkQueue) remove(s *slot) {
 	w.room.Broadcast()
 }
 
-func (w *WorkQueue) finish(s *slot, result completion.Result) {
+func (w *WorkQueue) finish(s *slot, result *completion.Result) {
 	s.Release(result.Err == nil)
 	s.resolve(result)
 	w.remove(s)
@@ -126,15 +134,21 @@ func (w *WorkQueue) finish(s *slot, result completion.Result) {
 func (w *WorkQueue) complete(s *slot, wc *driver.WC) {
 	// The sends before this one were unsignalled, and would have reported a failure.
 	for s.Op != driver.OpRecv && w.first != s {
-		w.finish(w.first, completion.Result{})
+		w.finish(w.first, &completion.Result{})
 	}
 	if wc.Status == driver.StatusSuccess {
 		if s.Op == driver.OpRecv && wc.Flags&driver.WCHasInvalidated != 0 {
 			w.CQ.device.invalidated(wc.Imm)
 		}
-		w.finish(s, s.succeeded(wc))
-		return
+		var result completion.Result
+		s.describe(&result, wc)
+		w.finish(s, &result)
+	} else {
+		w.fail(s, wc)
 	}
+}
+
+func (w *WorkQueue) fail(s *slot, wc *driver.WC) {
 	pair := w.monitor
 	if pair.subject.kind == KindSRQ {
 		pair = w.CQ.device.monitor(subject{KindPair, wc.QP})
@@ -145,7 +159,7 @@ func (w *WorkQueue) complete(s *slot, wc *driver.WC) {
 	}
 	err.Vendor = wc.Vendor
 	pair.Fail(err)
-	w.finish(s, completion.Result{Err: err})
+	w.finish(s, &completion.Result{Err: err})
 }
 
 // FailFutures resolves the futures of requests that will never be reported. The requests keep
@@ -154,7 +168,7 @@ func (w *WorkQueue) FailFutures(cause error) {
 	w.CQ.mu.Lock()
 	defer w.CQ.mu.Unlock()
 	for s := w.first; s != nil; s = s.next {
-		s.resolve(completion.Result{Err: &driver.CompletionError{Op: s.Op, Status: driver.StatusFlushed, Cause: cause}})
+		s.resolve(&completion.Result{Err: &driver.CompletionError{Op: s.Op, Status: driver.StatusFlushed, Cause: cause}})
 	}
 	w.room.Broadcast()
 }
@@ -164,7 +178,7 @@ func (w *WorkQueue) Clear() {
 	w.CQ.mu.Lock()
 	defer w.CQ.mu.Unlock()
 	for w.first != nil {
-		w.finish(w.first, completion.Result{Err: w.monitor.flushError(w.first.Op)})
+		w.finish(w.first, &completion.Result{Err: w.monitor.flushError(w.first.Op)})
 	}
 }
 
