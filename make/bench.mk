@@ -1,13 +1,16 @@
 # make bench        every speed target beside its peer; the JSON goes to build/bench.json.
-#                   ROWS=1,4-6 picks rows, WHERE=host or WHERE=rdma picks a place, RUNS=9 repeats more.
+#                   ROWS=1,4-6 picks rows and WHERE=host, model or rdma a place; RUNS=9 repeats more.
 # make bench-quick  every target and Go benchmark once and briefly, only to see that they work
+# make bench-job    one job on the modelled card, for TIME (3s), with CPU profiles in build/client.prof and
+#                   build/server.prof. Takes WORK (one-way), SIZE in bytes (64), CONNS (1) and TRANSPORT (rdma).
+#                   UNDER='perf record -g -o build/perf.data' runs both processes under that instead.
 # make bench-go     the Go benchmarks, for benchstat; takes BENCH (a regexp) and RUNS
 # make bench-chart  redraw docs/performance.svg
 
 BENCH ?= .
-TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE)) -guest scripts/rxe-vm
+TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE)) -guest scripts/rxe-vm -simnic scripts/simnic
 
-.PHONY: bench bench-quick bench-go bench-chart bench-runner
+.PHONY: bench bench-quick bench-job bench-go bench-chart bench-runner
 
 bench: bench-runner
 	@$(TARGETS) $(if $(RUNS),-runs $(RUNS)) -json build/bench.json
@@ -15,6 +18,17 @@ bench: bench-runner
 bench-quick: bench-runner
 	@$(TARGETS) -quick
 	@$(GO) test -run '^$$' -bench . -benchtime 1x -short ./benchmarks
+
+bench-job: WORK ?= one-way
+bench-job: SIZE ?= 64
+bench-job: CONNS ?= 1
+bench-job: TRANSPORT ?= rdma
+bench-job: TIME ?= 3s
+bench-job: HOLLOW = $(if $(filter rdma,$(TRANSPORT)),true,false)
+bench-job: bench-runner
+	@[ $(SIZE) -le 256 ] || export SIMNIC_COPY=512; \
+	scripts/simnic $(UNDER) build/targets -duration $(TIME) $(if $(UNDER),,-profiles build) -job \
+		'{"work":"$(WORK)","size":$(SIZE),"conns":$(CONNS),"hollow":$(HOLLOW),"settings":{"transport":"$(TRANSPORT)"}}'
 
 bench-go:
 	@$(GO) test -run '^$$' -bench '$(value BENCH)' -count $(or $(RUNS),1) -timeout 0 ./benchmarks
@@ -27,3 +41,5 @@ bench-runner:
 		command -v $$tool >/dev/null || scripts/apt-need ucx-utils perftest ibverbs-utils || exit; \
 	done
 	@$(GO) build -C benchmarks/targets -o $(CURDIR)/build/targets .
+	@$(GO) build -o build/pingpong ./examples/pingpong
+	@scripts/simnic true

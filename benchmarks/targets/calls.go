@@ -25,10 +25,6 @@ type framework struct {
 	dial  func(ctx context.Context, address string) (call caller, hangUp func() error, err error)
 }
 
-var callServers = map[string]bench.Role{
-	grpcOnTCP.name: grpcOnTCP.serve, grpcOnVerbena.name: grpcOnVerbena.serve, rpcOnVerbena.name: rpcOnVerbena.serve,
-}
-
 func checkReply(reply []byte, number uint64) error {
 	if len(reply) != callSize || binary.LittleEndian.Uint64(reply) != number {
 		return fmt.Errorf("call %d got the reply %.16x, of %d bytes", number, reply, len(reply))

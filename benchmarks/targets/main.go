@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -17,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
 )
@@ -30,19 +32,34 @@ type options struct {
 	chart string
 	guest string
 	table bool
+
+	simnic   string
+	job      string
+	duration time.Duration
+	profiles string
+}
+
+// roles are what a second process can serve, besides plain jobs.
+var roles = map[string]bench.Role{
+	grpcOnTCP.name: grpcOnTCP.serve, grpcOnVerbena.name: grpcOnVerbena.serve, rpcOnVerbena.name: rpcOnVerbena.serve,
+	profiledJobs: serveProfiledJobs,
 }
 
 func main() {
-	bench.Assume(callServers)
+	bench.Assume(roles)
 	var o options
 	flag.StringVar(&o.rows, "rows", "", "the `rows` to measure, as in 1,4-6 (default all)")
-	flag.StringVar(&o.where, "where", "", "measure only what runs on the `host`, or only what runs on rdma")
+	flag.StringVar(&o.where, "where", "", "measure only what runs in one `place`: host, model or rdma")
 	flag.IntVar(&o.runs, "runs", 5, "how many `times` to take each measurement")
 	flag.BoolVar(&o.quick, "quick", false, "one short run, only to see that everything works")
 	flag.StringVar(&o.json, "json", "", "write the results to this `file` too")
 	flag.StringVar(&o.chart, "chart", "", "draw latency and bandwidth by size in this SVG `file`, instead")
 	flag.StringVar(&o.guest, "guest", "", "the `script` that starts a Soft-RoCE guest, if this host has no device")
 	flag.BoolVar(&o.table, "table", true, "print the table")
+	flag.StringVar(&o.simnic, "simnic", "", "the `script` that runs a command on the modelled card")
+	flag.StringVar(&o.job, "job", "", "measure only this job, given as `JSON`, and print its figures")
+	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the `length` of -job's measurement")
+	flag.StringVar(&o.profiles, "profiles", "", "write CPU profiles of -job's two processes to this `folder`")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
@@ -58,10 +75,14 @@ func (o options) run(ctx context.Context) error {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case o.runs < 1:
 		return errors.New("-runs must be at least 1")
+	case o.duration <= 0:
+		return errors.New("-duration must be positive")
+	case o.job != "":
+		return runJob(ctx, o.job, o.duration, o.profiles, os.Stdout)
 	case o.quick:
 		o.runs = 1
 	}
-	r := &rig{runs: o.runs, quick: o.quick, log: os.Stderr}
+	r := &rig{runs: o.runs, quick: o.quick, log: os.Stderr, simnic: o.simnic}
 	if o.chart != "" {
 		return drawChart(ctx, r, o.chart)
 	}
@@ -71,7 +92,7 @@ func (o options) run(ctx context.Context) error {
 	}
 	all := report{Version: reportVersion, Runs: o.runs, Quick: o.quick}
 	var errs []error
-	for _, where := range []place{onHost, onRDMA} {
+	for _, where := range places {
 		targets := slices.DeleteFunc(slices.Clone(chosen), func(t target) bool { return t.where != where })
 		switch {
 		case len(targets) == 0 || ctx.Err() != nil:
@@ -98,10 +119,10 @@ func (o options) run(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// choose keeps the targets of some rows, in one place or in both.
+// choose keeps the targets of some rows, in one place or in all.
 func choose(targets []target, rows, where string) ([]target, error) {
-	if where != "" && place(where) != onHost && place(where) != onRDMA {
-		return nil, fmt.Errorf("invalid place %q: want %s or %s", where, onHost, onRDMA)
+	if where != "" && !slices.Contains(places, place(where)) {
+		return nil, fmt.Errorf("invalid place %q: want one of %v", where, places)
 	}
 	lastRow := targets[len(targets)-1].row
 	wanted := make(map[int]bool)
@@ -123,7 +144,7 @@ func choose(targets []target, rows, where string) ([]target, error) {
 		return len(wanted) > 0 && !wanted[t.row] || where != "" && t.where != place(where)
 	})
 	if len(targets) == 0 {
-		return nil, fmt.Errorf("none of the rows %s runs on %s", rows, where)
+		return nil, fmt.Errorf("none of the rows %s is measured on %s", rows, cmp.Or(where, "any place"))
 	}
 	return targets, nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,15 +75,31 @@ func parseUCX(output string, size int) (sample, error) {
 }
 
 // pingpong is rdma-core's example, which sleeps on events if it is given -e.
-func pingpong(flags ...string) *probe {
+func pingpong(at site, flags ...string) *probe {
+	return pingpongTool(at, strings.Join(append([]string{"ibv_rc_pingpong"}, flags...), " "), append([]string{"ibv_rc_pingpong"}, flags...))
+}
+
+// ourPingpong is examples/pingpong, which is the same program on Verbena's verbs layer.
+func ourPingpong(at site) *probe {
+	return pingpongTool(at, "Verbena", []string{companion("pingpong"), "rc"})
+}
+
+// companion is the path of a program that make builds beside this one.
+func companion(name string) string {
+	self, _ := os.Executable() // if that fails, so does starting the program
+	return filepath.Join(filepath.Dir(self), name)
+}
+
+func pingpongTool(at site, name string, program []string) *probe {
+	first := 500
+	if at.modelled {
+		first = 10_000
+	}
 	return tool{
-		name: strings.Join(append([]string{"ibv_rc_pingpong"}, flags...), " "), usual: rdmaTime, first: 500, variants: []variant{{}},
+		name: name, site: at, usual: at.usual(), first: first, variants: []variant{{}},
 		commands: func(ctx context.Context, r *rig, port string, iterations int) (server, client []string, err error) {
-			c, err := r.findCard(ctx)
-			args := append([]string{
-				"ibv_rc_pingpong", "-p", port, "-d", c.Device, "-i", fmt.Sprint(c.Port), "-m", fmt.Sprint(c.MTU),
-				"-s", "64", "-n", fmt.Sprint(iterations),
-			}, append(c.gidFlag("-g"), flags...)...)
+			card, mtu, err := at.cardFlags(ctx, r, "-g")
+			args := slices.Concat(program, card, []string{"-p", port, "-m", fmt.Sprint(mtu), "-s", "64", "-n", fmt.Sprint(iterations)})
 			return args, args, err
 		},
 		parse: parsePingpong,
@@ -103,20 +121,29 @@ func parsePingpong(output string) (sample, error) {
 const postList = 32
 
 // perftest is one of perftest's bandwidth programs.
-func perftest(program string, size int) *probe {
+func perftest(at site, program string, size int) *probe {
+	common, first, listedBelow := []string{"-F", "-N", "-s", fmt.Sprint(size)}, min(4096, 16*mib/size), kib
+	if at.modelled { // it has no ibv_wr_* interface, and is fast enough for posting to matter at larger sizes
+		common, first, listedBelow = append(common, "--use_old_post_send"), max(min(200_000, 2048*mib/size), minIterations), 64*kib
+	}
 	variants, multiple := []variant{{}}, 1
-	if size < kib {
-		list := []string{"-l", fmt.Sprint(postList), "-Q", fmt.Sprint(postList), "--recv_post_list", fmt.Sprint(postList)}
+	if size < listedBelow {
+		list := []string{"-l", fmt.Sprint(postList), "-Q", fmt.Sprint(postList)}
+		if program == "ib_send_bw" {
+			list = append(list, "--recv_post_list", fmt.Sprint(postList))
+		}
 		variants, multiple = append(variants, variant{server: list, client: list}), postList
+		if at.modelled {
+			deep := append(slices.Clone(list), "-t", "512")
+			variants = append(variants, variant{server: deep, client: deep})
+		}
 	}
 	return tool{
-		name: program, usual: rdmaTime, first: min(4096, 16*mib/size), variants: variants,
+		name: program, site: at, usual: at.usual(), first: first, variants: variants,
 		commands: func(ctx context.Context, r *rig, port string, iterations int) (server, client []string, err error) {
-			c, err := r.findCard(ctx)
-			args := append([]string{
-				program, "-p", port, "-d", c.Device, "-i", fmt.Sprint(c.Port), "-F", "-N",
-				"-s", fmt.Sprint(size), "-n", fmt.Sprint((iterations + multiple - 1) / multiple * multiple),
-			}, c.gidFlag("-x")...)
+			card, _, err := at.cardFlags(ctx, r, "-x")
+			rounded := (iterations + multiple - 1) / multiple * multiple
+			args := slices.Concat([]string{program, "-p", port, "-n", fmt.Sprint(rounded)}, common, card)
 			return args, args, err
 		},
 		parse: func(output string) (sample, error) { return parsePerftest(output, size) },

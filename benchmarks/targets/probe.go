@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
@@ -14,6 +15,15 @@ import (
 type metric struct {
 	name string
 	unit string
+}
+
+// MarshalText makes a sample fit for JSON.
+func (m metric) MarshalText() ([]byte, error) { return []byte(m.name + ":" + m.unit), nil }
+
+// UnmarshalText undoes MarshalText.
+func (m *metric) UnmarshalText(text []byte) error {
+	m.name, m.unit, _ = strings.Cut(string(text), ":")
+	return nil
 }
 
 var (
@@ -26,6 +36,8 @@ var (
 	cCalls       = metric{"c-calls", ""}
 	eventsPerAck = metric{"events-per-ack", ""}
 	cpuShare     = metric{"cpu", "% of a core"}
+	serverCPU    = metric{"server-cpu", "% of a core"}
+	lateness     = metric{"lateness", "ns"} // of the median paced request
 	memory       = metric{"memory", "KiB"}
 	resident     = metric{"resident", "KiB"}
 	fds          = metric{"descriptors", ""}
@@ -46,10 +58,11 @@ const probeTime = 90 * time.Second
 
 // A rig takes measurements.
 type rig struct {
-	runs  int
-	quick bool
-	log   io.Writer
-	card  *card // found on first use
+	runs   int
+	quick  bool
+	log    io.Writer
+	simnic string // the script
+	card   *card  // found on first use
 }
 
 // duration is how long a measurement should last, given its usual length.
@@ -60,7 +73,7 @@ func (r *rig) duration(usual time.Duration) time.Duration {
 	return usual
 }
 
-// crowd is how many idle connections to make, given the usual number.
+// crowd is how many connections or processes to make, given the usual number.
 func (r *rig) crowd(usual int) int {
 	if r.quick {
 		return usual / 10
@@ -70,10 +83,11 @@ func (r *rig) crowd(usual int) int {
 
 // The usual lengths of a measurement.
 const (
-	hostTime = 300 * time.Millisecond
-	rdmaTime = 800 * time.Millisecond  // Soft-RoCE is a hundred times slower
-	busyTime = 1500 * time.Millisecond // a round trip can take several time slices
-	idleTime = 2 * time.Second
+	hostTime  = 300 * time.Millisecond
+	rdmaTime  = 800 * time.Millisecond  // Soft-RoCE is a hundred times slower
+	busyTime  = 1500 * time.Millisecond // a round trip can take several time slices
+	pacedTime = time.Second
+	idleTime  = 2 * time.Second
 )
 
 // A series is the outcome of a probe's runs.
@@ -119,23 +133,44 @@ func jobProbe(job bench.Job) *probe {
 	switch {
 	case job.Busy:
 		usual = busyTime
+	case job.Rate > 0:
+		usual = pacedTime
 	case job.Settings.Transport == "rdma":
 		usual = rdmaTime
 	}
 	if job.Via == bench.TCP {
 		name = "Go TCP"
+	} else if spin := job.Settings.Spin; spin != nil && *spin > 0 {
+		name = fmt.Sprint("Verbena, spinning ", *spin)
 	}
 	return &probe{name: name, take: func(ctx context.Context, r *rig) (sample, error) {
 		job := job
 		job.Idle = r.crowd(job.Idle)
-		return withServer(ctx, bench.RoleJobs, func(address string) (sample, error) {
-			result, _, err := bench.Run(ctx, address, job, bench.Limit{Duration: r.duration(usual)})
-			if err != nil {
-				return nil, err
-			}
-			return sampleOf(result), nil
-		})
+		s, err := measureJob(ctx, bench.RoleJobs, job, r.duration(usual))
+		if err == nil && job.Rate > 0 && !r.quick {
+			err = checkPace(s, job.Rate)
+		}
+		return s, err
 	}}
+}
+
+// checkPace refuses a measurement whose requests came in bunches, which cost a server less.
+func checkPace(s sample, perSecond int) error {
+	late, interval := time.Duration(s[lateness]), time.Second/time.Duration(perSecond)
+	if late > interval/4 {
+		return fmt.Errorf("the machine is too busy to send a request every %v: the median one was %v late", interval, late)
+	}
+	return nil
+}
+
+func measureJob(ctx context.Context, role string, job bench.Job, duration time.Duration) (sample, error) {
+	return withServer(ctx, role, func(address string) (sample, error) {
+		result, _, err := bench.Run(ctx, address, job, bench.Limit{Duration: duration})
+		if err != nil {
+			return nil, err
+		}
+		return sampleOf(result), nil
+	})
 }
 
 func sampleOf(r bench.Result) sample {
@@ -145,6 +180,10 @@ func sampleOf(r bench.Result) sample {
 		allocs:       r.Per(max(r.Client.Allocs, r.Server.Allocs)),
 		cCalls:       r.Per(max(r.Client.CCalls, r.Server.CCalls)),
 		eventsPerAck: min(perAck(r.Client), perAck(r.Server)),
+		serverCPU:    100 * float64(r.Server.CPU) / float64(r.Elapsed),
+	}
+	if r.Lateness != nil {
+		s[lateness] = float64(r.Lateness.Percentile(50))
 	}
 	if r.Latency != nil {
 		s[median], s[p99] = float64(r.Latency.Percentile(50)), float64(r.Latency.Percentile(99))

@@ -27,11 +27,12 @@ type card struct {
 	gidIndex int // -1 on InfiniBand, which needs none
 }
 
-func (c card) gidFlag(flag string) []string {
-	if c.gidIndex < 0 {
-		return nil
+func (c card) flags(gidFlag string) []string {
+	flags := []string{"-d", c.Device, "-i", fmt.Sprint(c.Port)}
+	if c.gidIndex >= 0 {
+		flags = append(flags, gidFlag, fmt.Sprint(c.gidIndex))
 	}
-	return []string{flag, fmt.Sprint(c.gidIndex)}
+	return flags
 }
 
 func (r *rig) findCard(ctx context.Context) (c card, err error) {

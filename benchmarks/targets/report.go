@@ -173,6 +173,9 @@ func (r report) print(w io.Writer) {
 		if m.Device != "" {
 			fmt.Fprint(w, ", ", m.Device)
 		}
+		if m.Where == onModel {
+			fmt.Fprint(w, "; a timing model of a card, so no figure is one for hardware")
+		}
 		if m.Emulated {
 			fmt.Fprint(w, "; Soft-RoCE on an emulated processor, so only ratios count")
 		}

@@ -1,18 +1,23 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
+	"github.com/verbena-rdma/verbena/internal/units"
 )
 
 // A place is where a target is measured.
 type place string
 
 const (
-	onHost place = "host"
-	onRDMA place = "rdma" // the host's device, or else Soft-RoCE in a guest
+	onHost  place = "host"
+	onRDMA  place = "rdma"  // the host's device, or else Soft-RoCE in a guest
+	onModel place = "model" // the modelled card
 )
+
+var places = []place{onHost, onModel, onRDMA}
 
 // A bound is a limit on the ratio to a peer, or on a count.
 type bound struct {
@@ -57,8 +62,15 @@ func via(api bench.Via, job bench.Job) bench.Job {
 
 func goTCP(work bench.Work, size int) bench.Job { return via(bench.TCP, messages("", work, size)) }
 
-func neverSpin(job bench.Job) bench.Job {
-	job.Settings.Spin = new(time.Duration)
+func spinning(spin time.Duration, job bench.Job) bench.Job {
+	job.Settings.Spin = &spin
+	return job
+}
+
+func neverSpin(job bench.Job) bench.Job { return spinning(0, job) }
+
+func paced(perSecond int, job bench.Job) bench.Job {
+	job.Rate = perSecond
 	return job
 }
 
@@ -96,34 +108,50 @@ func allTargets() []target {
 		tcpBulk           = run(goTCP(bench.OneWay, 64*kib))
 		ucxRate, grpcMany = ucx("tag_bw", 64), calls(grpcOnTCP, 64)
 		crowd             = footprintProbe("shm", 10_000)
+		modelPingpong     = pingpong(model(64))
 	)
+	modelled := func(row int, work string, m metric, kind bench.Work, program string, size int, b bound) target {
+		return target{row, onModel, fmt.Sprintf(work, units.Size(size)), m, modelProbe(kind, size), perftest(model(size), program, size), b}
+	}
+	sends := func(row, size int, b bound) target {
+		return modelled(row, "model: %s messages", bandwidth, bench.OneWay, "ib_send_bw", size, b)
+	}
+	reads := func(size int, b bound) target {
+		return modelled(27, "model: Post of 512 scattered reads of %s", bandwidth, bench.Scatter, "ib_read_bw", size, b)
+	}
+	lightLoad := func(transport string, perSecond int) target {
+		work := fmt.Sprintf("%s: server's CPU at %d,000 requests a second", transport, perSecond/1000)
+		ours := paced(perSecond, messages(transport, bench.RoundTrip, 64))
+		return target{32, onHost, work, serverCPU, run(ours), run(paced(perSecond, tcpPing)), atMost(1.25)}
+	}
+	huge := sends(26, 16*mib, atLeast(0.9))
 	return []target{
-		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 20)},
-		{2, onHost, "shm: 64 B round trip, median", median, run(ping), ucx("tag_lat", 64), atMost(3)},
+		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 40)},
+		{2, onHost, "shm: 64 B round trip, median", median, run(ping), ucx("tag_lat", 64), atMost(1.25)},
 		{3, onHost, "shm: the same, never spinning", median, sleepingPing, run(tcpPing), atMost(1)},
-		{4, onHost, "shm: 64 B messages, batch calls", rate, shm(bench.Batched, 64), ucxRate, atLeast(1)},
-		{5, onHost, "shm: 64 B messages, one call each", rate, shm(bench.OneWay, 64), ucxRate, atLeast(0.4)},
-		{6, onHost, "shm: 64 KiB messages", bandwidth, shm(bench.OneWay, 64*kib), ucx("tag_bw", 64*kib), atLeast(0.9)},
-		{6, onHost, "shm: 1 MiB messages", bandwidth, shm(bench.OneWay, mib), ucx("tag_bw", mib), atLeast(0.9)},
+		{4, onHost, "shm: 64 B messages, batch calls", rate, shm(bench.Batched, 64), ucxRate, atLeast(2)},
+		{5, onHost, "shm: 64 B messages, one call each", rate, shm(bench.OneWay, 64), ucxRate, atLeast(1)},
+		{6, onHost, "shm: 64 KiB messages", bandwidth, shm(bench.OneWay, 64*kib), ucx("tag_bw", 64*kib), atLeast(2)},
+		{6, onHost, "shm: 1 MiB messages", bandwidth, shm(bench.OneWay, mib), ucx("tag_bw", mib), atLeast(2)},
 		{6, onHost, "shm: 64 MiB from the user's memory", bandwidth, shm(bench.OwnMemory, 64*mib), ucx("tag_bw", 64*mib), atLeast(0.9)},
-		{7, onHost, "shm: net.Conn, 64 KiB writes", bandwidth, run(via(bench.Stream, messages("shm", bench.OneWay, 64*kib))), tcpBulk, atLeast(2.5)},
+		{7, onHost, "shm: net.Conn, 64 KiB writes", bandwidth, run(via(bench.Stream, messages("shm", bench.OneWay, 64*kib))), tcpBulk, atLeast(4)},
 		{8, onHost, "shm: gRPC unary calls, 1 caller", rate, calls(grpcOnVerbena, 1), calls(grpcOnTCP, 1), atLeast(2)},
-		{8, onHost, "shm: gRPC unary calls, 64 callers", rate, calls(grpcOnVerbena, 64), grpcMany, atLeast(0.95)},
-		{9, onHost, "shm: rpc calls of 64 B, 64 callers", rate, calls(rpcOnVerbena, 64), grpcMany, atLeast(15)},
+		{8, onHost, "shm: gRPC unary calls, 64 callers", rate, calls(grpcOnVerbena, 64), grpcMany, atLeast(1)},
+		{9, onHost, "shm: rpc calls of 64 B, 64 callers", rate, calls(rpcOnVerbena, 64), grpcMany, atLeast(30)},
 		{10, onHost, "shm: row 1 beside 5,000 idle connections", median, run(besideIdle(5000, ping)), run(ping), atMost(1.2)},
-		{11, onHost, "shm: round trip p99, every core busy", p99, run(besideBusy(0, ping)), run(besideBusy(0, tcpPing)), atMost(1)},
-		{11, onHost, "shm: the same, GOMAXPROCS=1", p99, run(besideBusy(1, ping)), run(besideBusy(1, tcpPing)), atMost(1)},
+		{11, onHost, "shm: round trip p99, every core busy", p99, run(besideBusy(0, ping)), run(besideBusy(0, tcpPing)), atMost(1.1)},
+		{11, onHost, "shm: the same, GOMAXPROCS=1", p99, run(besideBusy(1, ping)), run(besideBusy(1, tcpPing)), atMost(1.1)},
 
-		{12, onRDMA, "rdma: 64 B round trip, mean", mean, run(rdmaPing), pingpong("-e"), atMost(1.15)},
-		{13, onRDMA, "rdma: the same, busy polling", mean, run(busyPoll(rdmaPing)), pingpong(), atMost(1.15)},
-		{14, onRDMA, "rdma: 64 KiB messages", bandwidth, rdma(bench.OneWay, 64*kib), perftest("ib_send_bw", 64*kib), atLeast(0.9)},
-		{14, onRDMA, "rdma: 1 MiB messages", bandwidth, rdma(bench.OneWay, mib), perftest("ib_send_bw", mib), atLeast(0.9)},
-		{15, onRDMA, "rdma: 64 B messages, one call each", rate, rdma(bench.OneWay, 64), perftest("ib_send_bw", 64), atLeast(5)},
-		{16, onRDMA, "rdma: one-sided reads of 64 KiB", bandwidth, rdma(bench.Read, 64*kib), perftest("ib_read_bw", 64*kib), atLeast(0.95)},
-		{16, onRDMA, "rdma: one-sided writes of 64 KiB", bandwidth, rdma(bench.Write, 64*kib), perftest("ib_write_bw", 64*kib), atLeast(0.95)},
+		{12, onRDMA, "rdma: 64 B round trip, mean", mean, run(rdmaPing), pingpong(site{}, "-e"), atMost(1.15)},
+		{13, onRDMA, "rdma: the same, busy polling", mean, run(busyPoll(rdmaPing)), pingpong(site{}), atMost(1.15)},
+		{14, onRDMA, "rdma: 64 KiB messages", bandwidth, rdma(bench.OneWay, 64*kib), perftest(site{}, "ib_send_bw", 64*kib), atLeast(0.9)},
+		{14, onRDMA, "rdma: 1 MiB messages", bandwidth, rdma(bench.OneWay, mib), perftest(site{}, "ib_send_bw", mib), atLeast(0.9)},
+		{15, onRDMA, "rdma: 64 B messages, one call each", rate, rdma(bench.OneWay, 64), perftest(site{}, "ib_send_bw", 64), atLeast(5)},
+		{16, onRDMA, "rdma: one-sided reads of 64 KiB", bandwidth, rdma(bench.Read, 64*kib), perftest(site{}, "ib_read_bw", 64*kib), atLeast(0.95)},
+		{16, onRDMA, "rdma: one-sided writes of 64 KiB", bandwidth, rdma(bench.Write, 64*kib), perftest(site{}, "ib_write_bw", 64*kib), atLeast(0.95)},
 
-		{17, onHost, "tcp: 64 B round trip, median", median, tcp(bench.RoundTrip, 64), run(tcpPing), atMost(1.25)},
-		{17, onHost, "tcp: 64 KiB messages", bandwidth, tcp(bench.OneWay, 64*kib), tcpBulk, atLeast(0.8)},
+		{17, onHost, "tcp: 64 B round trip, median", median, tcp(bench.RoundTrip, 64), run(tcpPing), atMost(1)},
+		{17, onHost, "tcp: 64 KiB messages", bandwidth, tcp(bench.OneWay, 64*kib), tcpBulk, atLeast(0.95)},
 
 		{18, onHost, "shm: allocations a round trip", allocs, run(ping), nil, atMost(0)},
 		{18, onHost, "shm: allocations a round trip, never spinning", allocs, sleepingPing, nil, atMost(0)},
@@ -141,5 +169,27 @@ func allTargets() []target {
 		{22, onHost, "shm: resident memory, with the queues", resident, crowd, nil, atMost(32)},
 		{22, onHost, "shm: descriptors a connection", fds, crowd, nil, atMost(1)},
 		{22, onHost, "shm: goroutines a connection", goroutines, crowd, nil, atMost(0)},
+
+		{23, onModel, "model: 64 B round trip, mean", mean, modelProbe(bench.RoundTrip, 64), modelPingpong, atMost(1.4)},
+		{23, onModel, "model: the same, on the verbs layer", mean, ourPingpong(model(64)), modelPingpong, atMost(1.4)},
+		modelled(24, "model: %s messages, one call each", rate, bench.OneWay, "ib_send_bw", 64, atLeast(2)),
+		sends(25, kib, atLeast(0.6)),
+		sends(25, 4*kib, atLeast(0.6)),
+		sends(25, 16*kib, atLeast(0.75)),
+		sends(26, 64*kib, atLeast(0.9)),
+		sends(26, 128*kib, atLeast(0.9)),
+		sends(26, mib, atLeast(0.9)),
+		huge,
+		// perftest fills the link at 16 MiB, and would take longer than a probe may to fill its memory at 256.
+		{26, onModel, "model: 256MiB messages, beside C's of 16MiB", bandwidth, modelProbe(bench.OneWay, 256*mib), huge.peer, atLeast(0.9)},
+		reads(16*kib, atLeast(0.8)),
+		reads(64*kib, atLeast(0.95)),
+
+		{28, onHost, "shm: row 1, second worst of 20 new pairs", median, secondWorstProbe(ping, 20), run(tcpPing), atMost(1.0 / 5)},
+		{28, onRDMA, "shm: row 1 where the rdma rows run", median, run(ping), run(spinning(3*time.Millisecond, ping)), atMost(1.5)},
+		lightLoad("shm", 1000),
+		lightLoad("shm", 10_000),
+		lightLoad("tcp", 1000),
+		lightLoad("tcp", 10_000),
 	}
 }

@@ -24,7 +24,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the files in testdata")
 
 func TestMain(m *testing.M) {
-	bench.Assume(callServers)
+	bench.Assume(roles)
 	rpctest.StopDefaultPool()
 	goleak.VerifyTestMain(m)
 }
@@ -38,12 +38,12 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 22)
+	require.Len(t, all, 29)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
 	require.Equal(t, []int{2, 11}, rowsOf(chosen))
-	for _, bad := range [][2]string{{"0", ""}, {"23", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
+	for _, bad := range [][2]string{{"0", ""}, {"30", ""}, {"99", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
 		_, err := choose(allTargets(), bad[0], bad[1])
 		require.Error(t, err, bad)
 	}

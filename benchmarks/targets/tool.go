@@ -18,6 +18,7 @@ import (
 // A tool is an outside benchmark that runs as a server and a client.
 type tool struct {
 	name     string
+	site     site
 	usual    time.Duration
 	first    int // iterations of a trial run, from which the later number is worked out
 	variants []variant
@@ -72,7 +73,8 @@ const minIterations = 5
 
 func (t tool) run(ctx context.Context, r *rig, v variant, iterations int) (s sample, err error) {
 	for range calibrationTries {
-		if s, err = t.runOnce(ctx, r, v, iterations); !errors.Is(err, errUncalibrated) {
+		s, err = t.site.visit(r, func(launch launcher) (sample, error) { return t.runOnce(ctx, r, launch, v, iterations) })
+		if !errors.Is(err, errUncalibrated) {
 			break
 		}
 	}
@@ -82,7 +84,7 @@ func (t tool) run(ctx context.Context, r *rig, v variant, iterations int) (s sam
 	return s, nil
 }
 
-func (t tool) runOnce(ctx context.Context, r *rig, v variant, iterations int) (sample, error) {
+func (t tool) runOnce(ctx context.Context, r *rig, launch launcher, v variant, iterations int) (sample, error) {
 	port, err := freePort()
 	if err != nil {
 		return nil, err
@@ -94,6 +96,7 @@ func (t tool) runOnce(ctx context.Context, r *rig, v variant, iterations int) (s
 	ctx, cancel := context.WithTimeout(ctx, probeTime/3)
 	defer cancel()
 	command := func(args []string, output *bytes.Buffer) *exec.Cmd {
+		args = launch(args...)
 		c := exec.CommandContext(ctx, args[0], args[1:]...)
 		c.Env, c.Stdout, c.Stderr = append(os.Environ(), v.env...), output, output
 		return c

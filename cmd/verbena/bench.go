@@ -95,6 +95,9 @@ func (b *benchFlags) setSizes(list string) error {
 	return nil
 }
 
+// modelled reports whether the traffic is on the modelled card.
+func (b *benchFlags) modelled() bool { return b.settings.Transport == "rdma" && bench.OnModel() }
+
 // plan gives Verbena's jobs, in the order of the report.
 func (b *benchFlags) plan() ([]bench.Job, error) {
 	if b.conns < 1 || b.conns > bench.MaxConns {
@@ -104,6 +107,7 @@ func (b *benchFlags) plan() ([]bench.Job, error) {
 	for _, work := range []bench.Work{bench.RoundTrip, bench.OneWay, bench.Batched} {
 		for _, size := range b.sizes {
 			job := bench.Job{Work: work, Via: bench.Messages, Size: size, Conns: b.conns, Settings: b.settings}
+			job.Hollow = b.modelled() && work != bench.Batched
 			if err := job.Validate(); err != nil {
 				return nil, usageError{err}
 			}
@@ -125,7 +129,7 @@ func (b *benchFlags) run(ctx context.Context, c *console, server string) (err er
 	}
 	r := benchReport{
 		Version: version(), Server: server, Processors: runtime.GOMAXPROCS(0),
-		Conns: b.conns, Duration: b.duration, Settings: b.settings,
+		Conns: b.conns, Duration: b.duration, Settings: b.settings, Modelled: b.modelled(),
 	}
 	if server == "" {
 		second, spawnErr := bench.Spawn(ctx, bench.RoleJobs)
@@ -178,7 +182,7 @@ func (b *benchFlags) compare(ctx context.Context, server string, job bench.Job, 
 	}
 	row := comparison{Work: job.Work, Size: job.Size, Verbena: figuresOf(ours)}
 	if b.tcp && job.Work != bench.Batched {
-		job.Via = bench.TCP
+		job.Via, job.Hollow = bench.TCP, false
 		theirs, _, err := bench.Run(ctx, server, job, limit)
 		if err != nil {
 			return fmt.Errorf("%s of %s on Go's TCP: %w", job.Work, units.Size(job.Size), err)

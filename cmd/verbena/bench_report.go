@@ -20,6 +20,7 @@ type benchReport struct {
 	Conns      int            `json:"conns"`
 	Duration   time.Duration  `json:"duration_ns"`
 	Settings   bench.Settings `json:"settings"`
+	Modelled   bool           `json:"modelled,omitempty"`
 	Results    []comparison   `json:"results"`
 }
 
@@ -64,6 +65,9 @@ func (r benchReport) print(w io.Writer, colour bool) {
 		fmt.Fprintf(w, "           not %s: %s\n", passed.Transport, passed.Reason)
 	}
 	fmt.Fprintf(w, "Path       %v\n", r.Path)
+	if r.Modelled {
+		fmt.Fprintln(w, "           a timing model, not a card: the bytes of messages over 64 KiB do not move")
+	}
 	fmt.Fprintf(w, "Server     %s\n", cmp.Or(r.Server, "a second process on this host"))
 	fmt.Fprintf(w, "Settings   %s\n", r.settings())
 

@@ -50,6 +50,7 @@ func TestEveryWorkDeliversItsCount(t *testing.T) {
 			{Work: RoundTrip, Via: Messages, Size: 64, Idle: 3}, {Work: OneWay, Via: Messages, Size: 70_000},
 			{Work: Batched, Via: Messages, Size: 12}, {Work: OwnMemory, Via: Messages, Size: 8192},
 			{Work: Read, Via: Messages, Size: 4096}, {Work: Write, Via: Messages, Size: 4096},
+			{Work: Scatter, Via: Messages, Size: 256}, {Work: RoundTrip, Via: Messages, Size: 70_000, Hollow: true},
 			{Work: RoundTrip, Via: Stream, Size: 64}, {Work: OneWay, Via: Stream, Size: 1000},
 		} {
 			job.Settings.Transport = transport
@@ -123,6 +124,47 @@ func TestAMessageOutOfSequenceFailsThePass(t *testing.T) {
 	require.ErrorContains(t, err, "on the server: message 0 is numbered 7")
 }
 
+func TestAHollowMessageIsStillCheckedForOrderAndLength(t *testing.T) {
+	address, _ := serve(t)
+	for want, spoil := range map[string]func(*messageLink){
+		"message 0 is numbered 7": func(l *messageLink) { l.sent = 7 },
+		"has 70001 bytes":         func(l *messageLink) { l.job.Size++ },
+	} {
+		s, err := Open(t.Context(), address, Job{Work: OneWay, Via: Messages, Size: 70_000, Conns: 1, Settings: shm, Hollow: true})
+		require.NoError(t, err)
+		require.NoError(t, s.Connect(t.Context()))
+		spoil(s.active[0].(*messageLink))
+		_, err = s.Pass(t.Context(), Limit{Count: 1})
+		require.ErrorContains(t, err, want)
+		require.NoError(t, s.Close())
+	}
+}
+
+func TestAScatteredReadOfTheWrongBlockFailsThePass(t *testing.T) {
+	address, _ := serve(t)
+	s, err := Open(t.Context(), address, Job{Work: Scatter, Via: Messages, Size: 64, Conns: 1, Settings: shm})
+	require.NoError(t, err)
+	defer s.Close()
+	require.NoError(t, s.Connect(t.Context()))
+	_, err = s.Pass(t.Context(), Limit{Count: 2*scatterReads + 1})
+	require.NoError(t, err)
+	l := s.active[0].(*scatterLink)
+	l.remote = l.remote.Slice(64, l.remote.Len())
+	_, err = s.Pass(t.Context(), Limit{Count: 1})
+	require.ErrorContains(t, err, "is numbered")
+}
+
+func TestPacedRequestsAreNeverEarly(t *testing.T) {
+	address, _ := serve(t)
+	for _, via := range []Via{Messages, TCP} {
+		job := Job{Work: RoundTrip, Via: via, Size: 64, Conns: 1, Rate: 5000, Settings: shm}
+		r, _, err := Run(t.Context(), address, job, Limit{Count: 100})
+		require.NoError(t, err)
+		require.EqualValues(t, 100, r.Lateness.total)
+		require.LessOrEqual(t, r.Rate(), 5000.0)
+	}
+}
+
 func TestASequenceRefusesAShortOrTornMessage(t *testing.T) {
 	var sent, got sequence
 	message := make([]byte, 64)
@@ -148,6 +190,8 @@ func TestTheServerRefusesBadRequestsAndGoesOn(t *testing.T) {
 		job(`"size":64,"conns":1,"idle":16384`):         "connections",
 		job(`"size":1073741824,"conns":3`):              "2 GiB",
 		job(`"size":64,"procs":-1`):                     "GOMAXPROCS",
+		job(`"size":64,"conns":1,"rate":5`):             "only for round trips",
+		job(`"size":64,"via":"stream","hollow":true`):   "cannot be hollow",
 		job(`"size":64,"work":"x"`):                     "cannot do",
 		job(`"size":64,"settings":{"transport":"ipx"}`): "ipx",
 	} {

@@ -70,9 +70,12 @@ func (e *endpoint) accept(ctx context.Context, job Job) (link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &messageLink{Conn: conn, work: job.Work, size: job.Size}
-	if job.Work == Read || job.Work == Write {
-		return newTargetLink(ctx, l)
+	l := &messageLink{Conn: conn, job: job}
+	switch job.Work {
+	case Read, Write:
+		return newTargetLink(ctx, l, 1)
+	case Scatter:
+		return newTargetLink(ctx, l, scatterBlocks)
 	}
 	return l, nil
 }
@@ -89,12 +92,14 @@ func (e *endpoint) dial(ctx context.Context, address string, job Job) (link, err
 	if err != nil {
 		return nil, err
 	}
-	l := &messageLink{Conn: conn, work: job.Work, size: job.Size}
+	l := &messageLink{Conn: conn, job: job}
 	switch job.Work {
 	case OwnMemory:
 		return newOwnLink(e.Endpoint, l)
 	case Read, Write:
 		return newOneSidedLink(ctx, l)
+	case Scatter:
+		return newScatterLink(ctx, l)
 	}
 	return l, nil
 }

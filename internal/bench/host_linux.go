@@ -14,6 +14,13 @@ func cpuTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// nap sleeps for about d, in the kernel: Go's timers may round a sleep up to a millisecond.
+func nap(d time.Duration) {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0) // of this thread; the default adds 50 µs
+	length := unix.NsecToTimespec(int64(d))
+	_ = unix.Nanosleep(&length, nil) // a signal only shortens it
+}
+
 func residentAndFDs() (resident, fds int64, err error) {
 	statm, err := os.ReadFile("/proc/self/statm")
 	if err != nil {

@@ -14,3 +14,5 @@ func residentAndFDs() (resident, fds int64, err error) { return 0, 0, errors.Err
 func mapMemory(int) ([]byte, error) { return nil, errors.ErrUnsupported }
 
 func unmapMemory([]byte) error { return errors.ErrUnsupported }
+
+func nap(d time.Duration) { time.Sleep(d) }

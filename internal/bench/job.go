@@ -4,10 +4,11 @@
 // A client describes a [Job] to a server over a TCP connection, which carries only control. Both
 // open a new endpoint, connect, and run passes of the work. Every message holds its sequence number
 // at both ends, the receiver checks them, and a pass is over when the receiver has answered its
-// last message.
+// last message. [Job.Hollow] is the one exception to those checks.
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +27,7 @@ const (
 	OwnMemory Work = "own-memory" // one way, from memory that the sender mapped itself
 	Read      Work = "read"       // one-sided
 	Write     Work = "write"      // one-sided
+	Scatter   Work = "scatter"    // one Post of many reads from scattered blocks, and a wait for them all
 )
 
 // Via is the API that carries a job.
@@ -45,6 +47,7 @@ const (
 	MaxConns = 16384
 	maxBytes = 1 << 31 // of one message on every connection
 	maxProcs = 1024
+	maxRate  = 1_000_000
 )
 
 // Settings are those of an endpoint. What is unset is left to the environment and the defaults.
@@ -69,6 +72,27 @@ type Job struct {
 	Busy     bool     `json:"busy,omitempty"`  // run a CPU-bound goroutine for each processor
 	Procs    int      `json:"procs,omitempty"` // GOMAXPROCS; 0 leaves it alone
 	Settings Settings `json:"settings"`
+	// Rate, if not 0, is how many round trips begin each second on the job's one connection. They
+	// are evenly spaced, and none waits for the reply to another.
+	Rate int `json:"rate,omitempty"`
+	// Hollow is for the modelled card, whose reads and writes move no bytes. What they bring is then
+	// not checked, and a message over 64 KiB, which travels by reads, is checked by its length and
+	// by a sequence number in its header. Other messages are checked as always.
+	Hollow bool `json:"hollow,omitempty"`
+}
+
+// largestFrame is the longest message that travels without a one-sided operation.
+const largestFrame = 64 << 10
+
+// stampsHeader reports whether a message of that size has its number in its header.
+func (j Job) stampsHeader(size int) bool { return j.Hollow && size > largestFrame }
+
+// memory is the least that one end needs for one connection, in bytes.
+func (j Job) memory() int64 {
+	if j.Work == Scatter {
+		return int64(j.Size) * scatterBlocks
+	}
+	return int64(j.Size)
 }
 
 func (j Job) String() string {
@@ -85,10 +109,16 @@ func (j Job) Validate() error {
 			j.Size, units.Size(MinSize), units.Size(MaxSize))
 	case j.Conns < 0 || j.Idle < 0 || j.Conns > MaxConns-j.Idle:
 		return fmt.Errorf("%d active and %d idle connections are outside the range from 0 to %d in all", j.Conns, j.Idle, MaxConns)
-	case int64(j.Size)*int64(j.Conns) > maxBytes:
+	case j.memory()*int64(j.Conns) > maxBytes:
 		return fmt.Errorf("%s on each of %d connections is over the limit of %d GiB in all", units.Size(j.Size), j.Conns, maxBytes>>30)
 	case j.Procs < 0 || j.Procs > maxProcs:
 		return fmt.Errorf("GOMAXPROCS of %d is outside the range from 1 to %d", j.Procs, maxProcs)
+	case j.Rate < 0 || j.Rate > maxRate:
+		return fmt.Errorf("a rate of %d a second is outside the range from 1 to %d", j.Rate, maxRate)
+	case j.Rate > 0 && (j.Work != RoundTrip || j.Conns != 1):
+		return errors.New("a rate is only for round trips on one connection")
+	case j.Hollow && (j.Via != Messages || j.Work == Batched && j.stampsHeader(j.Size)):
+		return fmt.Errorf("%v cannot be hollow, since it has no header to hold a number", j)
 	}
 	return nil
 }
@@ -97,7 +127,7 @@ func (j Job) supported() bool {
 	switch j.Work {
 	case RoundTrip, OneWay:
 		return j.Via == Messages || j.Via == Stream || j.Via == TCP
-	case Batched, OwnMemory, Read, Write:
+	case Batched, OwnMemory, Read, Write, Scatter:
 		return j.Via == Messages
 	}
 	return false
@@ -117,7 +147,8 @@ type Result struct {
 	Messages int64 // or round trips, or one-sided operations
 	Bytes    int64 // in one direction
 	Elapsed  time.Duration
-	Latency  *Histogram // of round trips; nil for other work
+	Latency  *Histogram // of round trips that follow one another; otherwise nil
+	Lateness *Histogram // of the requests of a job with a Rate; otherwise nil
 	// Client and Server are what each process used during the pass.
 	Client, Server Usage
 }

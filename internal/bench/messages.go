@@ -14,9 +14,9 @@ const batchSize = 64
 // A messageLink does its work through the zero-copy API.
 type messageLink struct {
 	*channel.Conn
-	work      Work
-	size      int
+	job       Job
 	sent, got sequence
+	header    [stampSize]byte // of the message being sent
 }
 
 func (l *messageLink) send(ctx context.Context, size int, last bool) error {
@@ -24,8 +24,30 @@ func (l *messageLink) send(ctx context.Context, size int, last bool) error {
 	if err != nil {
 		return err
 	}
-	l.sent.stamp(b.Bytes(), last)
+	return l.stampAndSend(ctx, b, last)
+}
+
+func (l *messageLink) stampAndSend(ctx context.Context, b buffer.Buffer, last bool) error {
+	message := b.Bytes()
+	l.sent.stamp(message, last)
+	if l.job.stampsHeader(len(message)) {
+		return l.sendWithHeader(ctx, message[:stampSize], b)
+	}
 	return l.Send(ctx, b)
+}
+
+// sendWithHeader takes b. The stamp may be part of it.
+func (l *messageLink) sendWithHeader(ctx context.Context, stamp []byte, b buffer.Buffer) error {
+	copy(l.header[:], stamp)
+	return l.SendMessage(ctx, l.header[:], b)
+}
+
+// check accepts only the next message, of that size.
+func (l *messageLink) check(m buffer.Buffer, size int) (last bool, err error) {
+	if l.job.stampsHeader(size) && m.Len() == size {
+		return l.got.check(m.Header(), stampSize)
+	}
+	return l.got.check(m.Bytes(), size)
 }
 
 func (l *messageLink) receive(ctx context.Context, size int) (last bool, err error) {
@@ -33,7 +55,7 @@ func (l *messageLink) receive(ctx context.Context, size int) (last bool, err err
 	if err != nil {
 		return false, err
 	}
-	last, err = l.got.check(m.Bytes(), size)
+	last, err = l.check(m, size)
 	m.Release()
 	return last, err
 }
@@ -45,15 +67,17 @@ func (l *messageLink) awaitReceipt(ctx context.Context) error {
 }
 
 func (l *messageLink) drive(ctx context.Context, p *pass) error {
-	switch l.work {
-	case RoundTrip:
+	switch {
+	case l.job.Rate > 0:
+		return drivePaced(ctx, l, p, l.job.Rate)
+	case l.job.Work == RoundTrip:
 		return l.ping(ctx, p)
-	case Batched:
+	case l.job.Work == Batched:
 		return l.sendBatches(ctx, p)
 	}
 	for last := false; !last; {
 		last = p.next()
-		if err := l.send(ctx, l.size, last); err != nil {
+		if err := l.send(ctx, l.job.Size, last); err != nil {
 			return err
 		}
 	}
@@ -63,21 +87,29 @@ func (l *messageLink) drive(ctx context.Context, p *pass) error {
 func (l *messageLink) ping(ctx context.Context, p *pass) error {
 	for last := false; !last; p.lap() {
 		last = p.next()
-		if err := l.send(ctx, l.size, last); err != nil {
+		if err := l.send(ctx, l.job.Size, last); err != nil {
 			return err
 		}
-		if _, err := l.receive(ctx, l.size); err != nil {
+		if _, err := l.receive(ctx, l.job.Size); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (l *messageLink) request(ctx context.Context, last bool) error {
+	return l.send(ctx, l.job.Size, last)
+}
+
+func (l *messageLink) awaitReply(ctx context.Context) (last bool, err error) {
+	return l.receive(ctx, l.job.Size)
+}
+
 func (l *messageLink) sendBatches(ctx context.Context, p *pass) error {
 	batch := make([]buffer.Buffer, 0, batchSize)
 	for last := false; !last; batch = batch[:0] {
 		for !last && len(batch) < cap(batch) {
-			b, err := l.Alloc(ctx, l.size)
+			b, err := l.Alloc(ctx, l.job.Size)
 			if err != nil {
 				release(batch)
 				return err
@@ -100,7 +132,7 @@ func release(buffers []buffer.Buffer) {
 }
 
 func (l *messageLink) answer(ctx context.Context) error {
-	switch l.work {
+	switch l.job.Work {
 	case RoundTrip:
 		return l.echo(ctx)
 	case Batched:
@@ -108,7 +140,7 @@ func (l *messageLink) answer(ctx context.Context) error {
 	}
 	for last := false; !last; {
 		var err error
-		if last, err = l.receive(ctx, l.size); err != nil {
+		if last, err = l.receive(ctx, l.job.Size); err != nil {
 			return err
 		}
 	}
@@ -121,11 +153,16 @@ func (l *messageLink) echo(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if last, err = l.got.check(m.Bytes(), l.size); err != nil {
+		if last, err = l.check(m, l.job.Size); err != nil {
 			m.Release()
 			return err
 		}
-		if err := l.Send(ctx, m); err != nil {
+		if l.job.stampsHeader(l.job.Size) {
+			err = l.sendWithHeader(ctx, m.Header(), m)
+		} else {
+			err = l.Send(ctx, m)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -138,7 +175,7 @@ func (l *messageLink) receiveBatches(ctx context.Context) error {
 		n, err := l.RecvBatch(ctx, batch)
 		for _, m := range batch[:n] {
 			if err == nil {
-				last, err = l.got.check(m.Bytes(), l.size)
+				last, err = l.got.check(m.Bytes(), l.job.Size)
 			}
 			m.Release()
 		}
@@ -159,7 +196,7 @@ type ownLink struct {
 }
 
 func newOwnLink(ep *channel.Endpoint, l *messageLink) (link, error) {
-	memory, err := mapMemory(ownSlots * l.size)
+	memory, err := mapMemory(ownSlots * l.job.Size)
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
@@ -172,17 +209,16 @@ func newOwnLink(ep *channel.Endpoint, l *messageLink) (link, error) {
 
 func (l ownLink) drive(ctx context.Context, p *pass) error {
 	for last := false; !last; {
-		offset := int(l.sent%ownSlots) * l.size
-		if err := l.region.Wait(ctx, offset, l.size); err != nil {
+		offset := int(l.sent%ownSlots) * l.job.Size
+		if err := l.region.Wait(ctx, offset, l.job.Size); err != nil {
 			return err
 		}
-		b, err := l.region.Buffer(offset, l.size)
+		b, err := l.region.Buffer(offset, l.job.Size)
 		if err != nil {
 			return err
 		}
 		last = p.next()
-		l.sent.stamp(b.Bytes(), last)
-		if err := l.Send(ctx, b); err != nil {
+		if err := l.stampAndSend(ctx, b, last); err != nil {
 			return err
 		}
 	}

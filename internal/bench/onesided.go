@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/channel"
@@ -17,23 +18,27 @@ const (
 	inFlightBytes = 2 << 20
 )
 
-// readNumber is what a target holds, at both ends, for its peer to read.
+// readNumber is what a target's first block holds, at both ends, for its peer to read. Further
+// blocks hold the numbers that follow.
 const readNumber sequence = 0x7665726265
 
-// A targetLink is a server that grants one buffer, and takes no part in the operations on it.
+// A targetLink is a server that grants one buffer of some blocks, and takes no part in the operations on it.
 type targetLink struct {
 	*messageLink
 	memory buffer.Buffer
 }
 
-func newTargetLink(ctx context.Context, l *messageLink) (link, error) {
-	memory, err := l.Alloc(ctx, l.size)
+func newTargetLink(ctx context.Context, l *messageLink, blocks int) (link, error) {
+	memory, err := l.Alloc(ctx, blocks*l.job.Size)
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	t := targetLink{l, memory}
 	touch(memory.Bytes())
-	new(readNumber).stamp(memory.Bytes(), false)
+	number := readNumber
+	for block := range slices.Chunk(memory.Bytes(), l.job.Size) {
+		number.stamp(block, false)
+	}
 	grant, err := l.Grant(ctx, memory, channel.AllowRead|channel.AllowWrite)
 	if err == nil {
 		err = l.SendBytes(ctx, grant.Token())
@@ -54,8 +59,8 @@ func (l targetLink) answer(ctx context.Context) error {
 	if m.Len() != stampSize {
 		return fmt.Errorf("the end of a pass has %d bytes, not %d", m.Len(), stampSize)
 	}
-	if l.work == Write {
-		if _, err := new(sequence(binary.LittleEndian.Uint64(m.Bytes()))).check(l.memory.Bytes(), l.size); err != nil {
+	if l.job.Work == Write && !l.job.Hollow {
+		if _, err := new(sequence(binary.LittleEndian.Uint64(m.Bytes()))).check(l.memory.Bytes(), l.job.Size); err != nil {
 			return err
 		}
 	}
@@ -76,7 +81,7 @@ type oneSidedLink struct {
 }
 
 func newOneSidedLink(ctx context.Context, conn *messageLink) (link, error) {
-	l := &oneSidedLink{messageLink: conn, futures: make([]cq.Future, min(max(inFlightBytes/conn.size, 2), maxInFlight))}
+	l := &oneSidedLink{messageLink: conn, futures: make([]cq.Future, min(max(inFlightBytes/conn.job.Size, 2), maxInFlight))}
 	if err := l.prepare(ctx); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
@@ -93,7 +98,7 @@ func (l *oneSidedLink) prepare(ctx context.Context) error {
 		return err
 	}
 	for range l.futures {
-		b, err := l.Alloc(ctx, l.size)
+		b, err := l.Alloc(ctx, l.job.Size)
 		if err != nil {
 			return err
 		}
@@ -106,13 +111,13 @@ func (l *oneSidedLink) prepare(ctx context.Context) error {
 func (l *oneSidedLink) drive(ctx context.Context, p *pass) error {
 	for last := false; !last; {
 		slot := int(l.sent % sequence(len(l.futures)))
-		err := l.finish(ctx, slot)
+		err := l.finish(ctx, slot, readNumber)
 		if err != nil {
 			return err
 		}
 		last = p.next()
 		l.sent.stamp(l.buffers[slot].Bytes(), false) // which a read must replace
-		if l.work == Read {
+		if l.job.Work == Read {
 			l.futures[slot], err = l.Read(ctx, l.buffers[slot], l.remote)
 		} else {
 			l.futures[slot], err = l.Write(ctx, l.buffers[slot], l.remote)
@@ -122,18 +127,23 @@ func (l *oneSidedLink) drive(ctx context.Context, p *pass) error {
 		}
 	}
 	for slot := range l.futures {
-		if err := l.finish(ctx, slot); err != nil {
+		if err := l.finish(ctx, slot, readNumber); err != nil {
 			return err
 		}
 	}
+	return l.endPass(ctx)
+}
+
+// endPass tells the target the number of the last operation, and waits for its receipt.
+func (l *oneSidedLink) endPass(ctx context.Context) error {
 	if err := l.SendBytes(ctx, binary.LittleEndian.AppendUint64(nil, uint64(l.sent-1))); err != nil {
 		return err
 	}
 	return l.awaitReceipt(ctx)
 }
 
-// finish waits for the operation in a slot, if there is one.
-func (l *oneSidedLink) finish(ctx context.Context, slot int) error {
+// finish waits for the operation in a slot, if there is one. A read must have brought that number.
+func (l *oneSidedLink) finish(ctx context.Context, slot int, number sequence) error {
 	future := l.futures[slot]
 	if future.IsZero() {
 		return nil
@@ -143,8 +153,8 @@ func (l *oneSidedLink) finish(ctx context.Context, slot int) error {
 		return err // the future is still ours, and Close discards it
 	}
 	l.futures[slot] = cq.Future{}
-	if err == nil && l.work == Read {
-		_, err = new(readNumber).check(l.buffers[slot].Bytes(), l.size)
+	if err == nil && l.job.Work != Write && !l.job.Hollow {
+		_, err = number.check(l.buffers[slot].Bytes(), l.job.Size)
 	}
 	return err
 }

@@ -47,10 +47,10 @@ func (s *sequence) check(message []byte, size int) (last bool, err error) {
 
 // A pass is one connection's share of a measurement.
 type pass struct {
-	quota   int64
-	stop    *atomic.Bool
-	done    int64
-	latency *Histogram
+	quota int64
+	stop  *atomic.Bool
+	done  int64
+	times *Histogram // of round trips, or of how late paced requests were
 
 	began    time.Time
 	previous time.Duration
@@ -66,6 +66,6 @@ func (p *pass) next() (last bool) {
 // lap ends one round trip and begins the next, so that no time goes uncounted.
 func (p *pass) lap() {
 	now := time.Since(p.began)
-	p.latency.Add(now - p.previous)
+	p.times.Add(now - p.previous)
 	p.previous = now
 }

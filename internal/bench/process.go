@@ -79,7 +79,7 @@ func Assume(further map[string]Role) {
 	}
 	role := further[name]
 	if name == RoleJobs {
-		role = serveJobs
+		role = ServeJobs
 	}
 	if role == nil {
 		fmt.Fprintf(os.Stderr, "%s=%s is not a role of this program; unset it\n", roleVariable, name)
@@ -98,7 +98,8 @@ func Assume(further map[string]Role) {
 	os.Exit(0)
 }
 
-func serveJobs(ctx context.Context, announce func(net.Addr)) error {
+// ServeJobs is the Role named RoleJobs.
+func ServeJobs(ctx context.Context, announce func(net.Addr)) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err

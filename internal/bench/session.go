@@ -146,7 +146,7 @@ func (s *Session) dial(ctx context.Context, kind step, n int, job Job) ([]link, 
 		}
 		var err error
 		if links[i], err = s.carrier.dial(dialing, s.address, job); err == nil && kind == stepIdle {
-			err = links[i].drive(dialing, &pass{quota: 1, latency: new(Histogram)})
+			err = links[i].drive(dialing, &pass{quota: 1, times: new(Histogram)})
 		}
 		if err != nil {
 			fail(err)
@@ -178,7 +178,7 @@ func (s *Session) Pass(ctx context.Context, limit Limit) (r Result, err error) {
 			p.quota = int64((limit.Count + i) / len(passes))
 		}
 		if s.job.Work == RoundTrip {
-			p.latency = new(Histogram)
+			p.times = new(Histogram)
 		}
 	}
 	before, err := s.call(ctx, request{Step: stepUsage})
@@ -198,13 +198,15 @@ func (s *Session) Pass(ctx context.Context, limit Limit) (r Result, err error) {
 
 	after, err := s.call(ctx, request{Step: stepUsage})
 	r.Server = after.Usage.since(before.Usage)
-	if s.job.Work == RoundTrip {
+	if s.job.Rate > 0 {
+		r.Lateness = passes[0].times
+	} else if s.job.Work == RoundTrip {
 		r.Latency = new(Histogram)
 	}
 	for i := range passes {
 		r.Messages += passes[i].done
 		if r.Latency != nil {
-			r.Latency.merge(passes[i].latency)
+			r.Latency.merge(passes[i].times)
 		}
 	}
 	r.Bytes = r.Messages * int64(s.job.Size)

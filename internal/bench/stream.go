@@ -23,6 +23,8 @@ func newStreamLink(conn net.Conn, job Job) *streamLink {
 	count := 1
 	if job.Work == OneWay {
 		count = max(readAhead/job.Size, 1)
+	} else if job.Rate > 0 {
+		count = 2 // a request and a reply
 	}
 	l := &streamLink{Conn: conn, job: job, memory: make([]byte, count*job.Size)}
 	touch(l.memory)
@@ -45,6 +47,9 @@ func (l *streamLink) watch(ctx context.Context) (stop func() bool) {
 
 func (l *streamLink) drive(ctx context.Context, p *pass) error {
 	defer l.watch(ctx)()
+	if l.job.Rate > 0 {
+		return drivePaced(ctx, l, p, l.job.Rate)
+	}
 	message := l.memory[:l.job.Size]
 	for last := false; !last; {
 		last = p.next()
@@ -66,6 +71,17 @@ func (l *streamLink) drive(ctx context.Context, p *pass) error {
 	return err
 }
 
+func (l *streamLink) request(_ context.Context, last bool) error {
+	message := l.memory[:l.job.Size]
+	l.sent.stamp(message, last)
+	_, err := l.Write(message)
+	return err
+}
+
+func (l *streamLink) awaitReply(context.Context) (last bool, err error) {
+	return l.receive(l.memory[l.job.Size:])
+}
+
 func (l *streamLink) receive(message []byte) (last bool, err error) {
 	if _, err := io.ReadFull(l.Conn, message); err != nil {
 		return false, err
@@ -78,12 +94,13 @@ func (l *streamLink) answer(ctx context.Context) error {
 	if l.job.Work == OneWay {
 		return l.sink()
 	}
+	message := l.memory[:l.job.Size]
 	for last := false; !last; {
 		var err error
-		if last, err = l.receive(l.memory); err != nil {
+		if last, err = l.receive(message); err != nil {
 			return err
 		}
-		if _, err := l.Write(l.memory); err != nil {
+		if _, err := l.Write(message); err != nil {
 			return err
 		}
 	}
