@@ -1,6 +1,8 @@
 # make bench        every speed target beside its peer; the JSON goes to build/bench.json.
 #                   ROWS=1,4-6 picks rows and WHERE=host, model or rdma a place; RUNS=9 repeats more.
 # make bench-quick  every target and Go benchmark once and briefly, only to see that they work
+# make bench-counts instructions, locked instructions, copies, calls into C and system calls for a message.
+#                   LIBRARY=DIR counts those of another checkout. Callgrind's profiles go to build/counts.
 # make bench-job    one job on the modelled card, for TIME (3s), with CPU profiles in build/client.prof and
 #                   build/server.prof. Takes WORK (one-way), SIZE in bytes (64), CONNS (1) and TRANSPORT (rdma).
 #                   UNDER='perf record -g -o build/perf.data' runs both processes under that instead.
@@ -8,9 +10,10 @@
 # make bench-chart  redraw docs/performance.svg
 
 BENCH ?= .
+LIBRARY = .
 TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE)) -guest scripts/rxe-vm -simnic scripts/simnic
 
-.PHONY: bench bench-quick bench-job bench-go bench-chart bench-runner
+.PHONY: bench bench-quick bench-counts bench-job bench-go bench-chart bench-runner
 
 bench: bench-runner
 	@$(TARGETS) $(if $(RUNS),-runs $(RUNS)) -json build/bench.json
@@ -18,6 +21,10 @@ bench: bench-runner
 bench-quick: bench-runner
 	@$(TARGETS) -quick
 	@$(GO) test -run '^$$' -bench . -benchtime 1x -short ./benchmarks
+
+bench-counts: bench-runner
+	@mkdir -p build/counts
+	@build/targets -counts -simnic scripts/simnic -runs $(or $(RUNS),1) -profiles build/counts
 
 bench-job: WORK ?= one-way
 bench-job: SIZE ?= 64
@@ -36,10 +43,14 @@ bench-go:
 bench-chart: bench-runner
 	@build/targets $(if $(RUNS),-runs $(RUNS)) -chart docs/performance.svg
 
+# Only lockstep is built against LIBRARY. It has no DWARF, which valgrind takes seconds to read.
 bench-runner:
-	@for tool in ucx_perftest ib_send_bw ibv_rc_pingpong; do \
-		command -v $$tool >/dev/null || scripts/apt-need ucx-utils perftest ibverbs-utils || exit; \
+	@for tool in ucx_perftest ib_send_bw ibv_rc_pingpong valgrind; do \
+		command -v $$tool >/dev/null || scripts/apt-need ucx-utils perftest ibverbs-utils valgrind || exit; \
 	done
 	@$(GO) build -C benchmarks/targets -o $(CURDIR)/build/targets .
+	@cp benchmarks/targets/go.mod build/lockstep.mod && cp benchmarks/targets/go.sum build/lockstep.sum
+	@$(GO) mod edit -replace github.com/verbena-rdma/verbena=$(abspath $(LIBRARY)) build/lockstep.mod
+	@$(GO) build -C benchmarks/targets -mod=mod -modfile $(CURDIR)/build/lockstep.mod -ldflags=-w -o $(CURDIR)/build/lockstep ./lockstep
 	@$(GO) build -o build/pingpong ./examples/pingpong
 	@scripts/simnic true

@@ -1,6 +1,8 @@
 // Targets measures each of Verbena's speed and memory targets beside its peer. Run it with
 // "make bench".
 //
+// With -counts it prints what is executed for a message instead, and with -job it runs one job.
+//
 // Every measurement uses two processes. A run takes each measurement once, ours and then the
 // peer's, so that both meet the same weather; the table compares the medians of several runs.
 // The exit status is 1 if something could not be measured. A missed target is not an error.
@@ -33,6 +35,7 @@ type options struct {
 	guest string
 	table bool
 
+	counts   bool
 	simnic   string
 	job      string
 	duration time.Duration
@@ -56,10 +59,11 @@ func main() {
 	flag.StringVar(&o.chart, "chart", "", "draw latency and bandwidth by size in this SVG `file`, instead")
 	flag.StringVar(&o.guest, "guest", "", "the `script` that starts a Soft-RoCE guest, if this host has no device")
 	flag.BoolVar(&o.table, "table", true, "print the table")
+	flag.BoolVar(&o.counts, "counts", false, "count what is executed for a message, instead")
 	flag.StringVar(&o.simnic, "simnic", "", "the `script` that runs a command on the modelled card")
 	flag.StringVar(&o.job, "job", "", "measure only this job, given as `JSON`, and print its figures")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the `length` of -job's measurement")
-	flag.StringVar(&o.profiles, "profiles", "", "write CPU profiles of -job's two processes to this `folder`")
+	flag.StringVar(&o.profiles, "profiles", "", "write the profiles of -job or -counts to this `folder`")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
@@ -82,7 +86,10 @@ func (o options) run(ctx context.Context) error {
 	case o.quick:
 		o.runs = 1
 	}
-	r := &rig{runs: o.runs, quick: o.quick, log: os.Stderr, simnic: o.simnic}
+	r := &rig{runs: o.runs, quick: o.quick, log: os.Stderr, simnic: o.simnic, profiles: o.profiles}
+	if o.counts {
+		return printCounts(ctx, r, os.Stdout)
+	}
 	if o.chart != "" {
 		return drawChart(ctx, r, o.chart)
 	}

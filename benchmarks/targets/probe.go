@@ -58,11 +58,12 @@ const probeTime = 90 * time.Second
 
 // A rig takes measurements.
 type rig struct {
-	runs   int
-	quick  bool
-	log    io.Writer
-	simnic string // the script
-	card   *card  // found on first use
+	runs     int
+	quick    bool
+	log      io.Writer
+	simnic   string // the script
+	profiles string // a folder for callgrind's output, if it is to be kept
+	card     *card  // found on first use
 }
 
 // duration is how long a measurement should last, given its usual length.

@@ -108,10 +108,10 @@ func judge(t target, taken map[*probe]*series) result {
 	case t.peer == nil:
 		// A count is judged as printed, since it includes a few things that do not grow with the work.
 		r.Met = t.bound.holds(math.Round(r.Ours.Median*100) / 100)
-	case r.Peer.Median == 0:
+	case max(r.Peer.Median, t.bound.Floor) == 0:
 		r.Error = r.Peer.Name + " measured zero"
 	default:
-		r.Ratio = r.Ours.Median / r.Peer.Median
+		r.Ratio = max(r.Ours.Median, t.bound.Floor) / max(r.Peer.Median, t.bound.Floor)
 		r.Met = t.bound.holds(r.Ratio)
 	}
 	return r

@@ -23,13 +23,16 @@ var places = []place{onHost, onModel, onRDMA}
 type bound struct {
 	Kind  string  `json:"kind"`
 	Limit float64 `json:"limit"`
+	// Floor, if not 0, stands for either figure of a ratio when that is smaller. It lets counts be
+	// compared that are zero but for the runtime's timers.
+	Floor float64 `json:"floor,omitempty"`
 }
 
-func atMost(limit float64) bound  { return bound{"at most", limit} }
-func atLeast(limit float64) bound { return bound{"at least", limit} }
+func atMost(limit float64) bound  { return bound{Kind: "at most", Limit: limit} }
+func atLeast(limit float64) bound { return bound{Kind: "at least", Limit: limit} }
 
 func (b bound) holds(value float64) bool {
-	if b == atMost(b.Limit) {
+	if b.Kind == atMost(0).Kind {
 		return value <= b.Limit
 	}
 	return value >= b.Limit
@@ -50,6 +53,9 @@ const (
 	kib = 1 << 10
 	mib = 1 << 20
 )
+
+// busyConns is how many connections show whether the cost of a message grows with their number.
+const busyConns = 1000
 
 func messages(transport string, work bench.Work, size int) bench.Job {
 	return bench.Job{Work: work, Via: bench.Messages, Size: size, Conns: 1, Settings: bench.Settings{Transport: transport}}
@@ -124,6 +130,13 @@ func allTargets() []target {
 		ours := paced(perSecond, messages(transport, bench.RoundTrip, 64))
 		return target{32, onHost, work, serverCPU, run(ours), run(paced(perSecond, tcpPing)), atMost(1.25)}
 	}
+	one := countProbe("one connection", oneWayPlan("rdma", 4*kib, 1))
+	many := countProbe("Verbena", oneWayPlan("rdma", 4*kib, busyConns))
+	growth := func(c counter) target {
+		limit := atMost(1.2)
+		limit.Floor = 0.1
+		return target{38, onModel, fmt.Sprintf("model: 4KiB on 1,000 connections, %s", c), c.both(), many, one, limit}
+	}
 	huge := sends(26, 16*mib, atLeast(0.9))
 	return []target{
 		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 40)},
@@ -191,5 +204,11 @@ func allTargets() []target {
 		lightLoad("shm", 10_000),
 		lightLoad("tcp", 1000),
 		lightLoad("tcp", 10_000),
+
+		growth(instructions),
+		growth(locked),
+		growth(copies),
+		growth(callsIntoC),
+		growth(systemCalls),
 	}
 }

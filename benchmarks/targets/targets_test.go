@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -38,7 +40,7 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 29)
+	require.Len(t, all, 30)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
@@ -114,6 +116,40 @@ func TestRunsAreInterleavedAndJudgedByTheirMedians(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, string(want), string(got))
 	}
+}
+
+func TestCountsNearZeroAreComparedAtTheFloor(t *testing.T) {
+	limit := atMost(1.2)
+	limit.Floor = 0.1
+	met := func(ours, peer float64) bool {
+		a, b := new(probe), new(probe)
+		r := judge(target{metric: cCalls, ours: a, peer: b, bound: limit},
+			map[*probe]*series{a: {samples: []sample{{cCalls: ours}}}, b: {samples: []sample{{cCalls: peer}}}})
+		require.Empty(t, r.Error)
+		return r.Met
+	}
+	require.True(t, met(0, 0))
+	require.True(t, met(0.04, 0.01))
+	require.False(t, met(0.2, 0))
+	require.False(t, met(1.3, 1))
+}
+
+func TestAJobRunsFromItsJSONAndPrintsItsSample(t *testing.T) {
+	t.Setenv(profilesVariable, "") // restores what runJob sets
+	var out bytes.Buffer
+	profiles := t.TempDir()
+	require.NoError(t, runJob(t.Context(), `{"work":"round-trip","rate":2000}`, 10*time.Millisecond, profiles, &out))
+	var s sample
+	require.NoError(t, json.Unmarshal(out.Bytes(), &s))
+	require.Positive(t, s[serverCPU])
+	require.Contains(t, s, lateness)
+	require.FileExists(t, filepath.Join(profiles, "server.prof"))
+	require.ErrorContains(t, runJob(t.Context(), `{"sise":64}`, time.Millisecond, "", &out), "sise")
+}
+
+func TestBunchedRequestsAreRefused(t *testing.T) {
+	require.NoError(t, checkPace(sample{lateness: 20_000}, 10_000))
+	require.ErrorContains(t, checkPace(sample{lateness: 30_000}, 10_000), "late")
 }
 
 func TestEachFrameworkAnswersItsCallers(t *testing.T) {
