@@ -1,160 +1,104 @@
 package channel
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	mathrand "math/rand/v2"
 	"net"
 	"net/netip"
 
-	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/handshake"
+	"github.com/verbena-rdma/verbena/internal/session"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A backend gives one handshake the devices of one shard.
 type backend struct {
-	shard         *shard
+	ep            *Endpoint
+	shard         *rc.Shard
 	selectors     []fabric.Selector
 	stream        bool
 	local, remote net.Addr // of the socket
 }
 
 func (ep *Endpoint) newBackend(socket net.Conn, selectors []fabric.Selector, stream bool) handshake.Backend {
-	return &backend{shard: ep.nextShard(), selectors: selectors, stream: stream, local: socket.LocalAddr(), remote: socket.RemoteAddr()}
+	return &backend{ep, ep.nextShard(), selectors, stream, socket.LocalAddr(), socket.RemoteAddr()}
 }
 
 func (b *backend) Candidates(local netip.Addr) ([]fabric.Candidate, error) {
-	rdmaDevices{b.shard}.handlePendingEvents()
-	return b.shard.survey.Candidates(b.selectors, local)
+	return b.shard.Candidates(b.selectors, local)
 }
 
-func (b *backend) InvalidateCandidates() { b.shard.survey.Invalidate() }
+func (b *backend) InvalidateCandidates() { b.shard.InvalidateCandidates() }
 
-// Prepare makes a connection whose queue pair is ready to be connected.
-func (b *backend) Prepare(agreed handshake.Path) (handshake.Attempt, error) {
-	p := path{transport: Transport(agreed.Transport), local: agreed.Local, remote: agreed.Remote}
-	c, err := b.newConn(p)
+// Prepare makes a link, and a connection on it, that are ready to meet the peer's.
+func (b *backend) Prepare(path handshake.Path) (handshake.Attempt, error) {
+	link, err := b.shard.NewLink(rc.Path{Transport: path.Transport, Local: path.Local, Remote: path.Remote, Stream: b.stream})
 	if err != nil {
 		return nil, err
 	}
-	card, settings := c.card, c.ep.settings
-	_, _ = rand.Read(c.nonce[:]) // never fails
-	start := cmp.Or(settings.hooks.Start, mathrand.Uint32())
-	c.sendCredit = wire.NewSendCredit(agreed.Peer.Window, start)
-	c.recvCredit = wire.NewRecvCredit(settings.Window, 0)
-	q := &c.sendq
-	q.enqueued, q.posted, q.retired, q.signalled, q.nextFrame = start, start, start, start, start
-	c.peerLimit = min(agreed.Peer.MaxMessage, MaxMessageSize)
-	if device, ok := card.device.(*soft.Device); ok && p.transport == TCP {
-		c.link = device.NewStream()
-	}
-	attach := &wire.Attach{
-		GID: c.source.gid, QP: c.qpNum, PSN: mathrand.Uint32N(1 << 24), Conn: c.id, Start: start, Nonce: c.nonce[:],
-		Reads:   min(card.attr.MaxReadsIn, card.attr.MaxReadsOut, maxReads),
-		Atomics: card.attr.Capabilities.Has(driver.CapAtomics),
-	}
-	err = card.add(c)
-	if err == nil {
-		err = card.receivers.grow()
-	}
-	if err != nil {
+	settings := b.ep.settings
+	c := &Conn{ep: b.ep, local: b.local, remote: b.remote, choice: choiceOf(path)}
+	c.session = session.New(link.Parts(), session.Config{
+		Stream: b.stream, Window: settings.Window, GrowWindow: settings.growWindows, MaxMessage: settings.MaxMessageSize,
+		PeerWindow: path.Peer.Window, PeerMaxMessage: path.Peer.MaxMessage, PullAhead: path.Features.Has(wire.FeaturePullAhead),
+		Linger: settings.Linger, Ours: link.Attach(), Budgets: &b.ep.budgets, Owner: owner{c},
+	})
+	if err := link.Start(c.session.Handler()); err != nil {
 		c.discard(err)
 		return nil, err
 	}
-	return &attempt{conn: c, path: p, attach: attach}, nil
+	return attempt{c, link}, nil
 }
 
-// newConn makes a connection with its queue pair.
-func (b *backend) newConn(p path) (*Conn, error) {
-	ep, name := b.shard.ep, soft.Name
-	if p.transport == RDMA {
-		name = p.local.Device
+func choiceOf(path handshake.Path) Choice {
+	choice := Choice{Transport: Transport(path.Transport)}
+	if local := path.Local; local.Device != "" {
+		choice.Device, choice.Port, choice.GID = local.Device, int(local.Port), local.GID.Addr().String()
+		choice.LinkLayer, choice.MTU = local.LinkLayer.String(), min(local.MTU, path.Remote.MTU)
 	}
-	card, err := b.shard.acquire(p.transport, name)
-	if err != nil {
-		return nil, err
-	}
-	c := &Conn{
-		ep: ep, card: card, id: card.lastID.Add(1), isStream: b.stream,
-		local: b.local, remote: b.remote, choice: Choice{Transport: p.transport},
-		done: make(chan struct{}), lastRequest: make(chan struct{}, 1),
-	}
-	err = c.createQueuePair(p)
-	if p.transport == RDMA && lacksPinnedMemory(err) {
-		ep.unpinIdle()
-		err = c.createQueuePair(p)
-	}
-	if err != nil {
-		card.release()
-		return nil, err
-	}
-	ep.teardowns.Add(1)
-	return c, nil
+	return choice
 }
 
-// A path is what a queue pair is connected over.
-type path struct {
-	transport     Transport
-	local, remote fabric.Candidate // on RDMA
+// owner is a connection as its session sees it.
+type owner struct{ conn *Conn }
+
+func (o owner) OpError(op string, err error) error { return o.conn.opError(op, err) }
+
+func (o owner) Lost(cause error) {
+	if o.conn.established.Load() {
+		o.conn.ep.connFailed(o.conn, cause)
+	}
 }
 
 // An attempt is a connection that its handshake is still trying.
 type attempt struct {
-	conn   *Conn
-	path   path
-	attach *wire.Attach
+	conn *Conn
+	link *rc.Link
 }
 
-func (a *attempt) Attach() *wire.Attach              { return a.attach }
-func (a *attempt) Connect(theirs *wire.Attach) error { return a.conn.connect(a.path, a.attach, theirs) }
-func (a *attempt) Probe(ctx context.Context) error   { return a.conn.probe(ctx) }
-func (a *attempt) Discard(cause error)               { a.conn.discard(cause) }
+func (a attempt) Attach() *wire.Attach            { return a.link.Attach() }
+func (a attempt) Probe(ctx context.Context) error { return a.link.Probe(ctx) }
+func (a attempt) Discard(cause error)             { a.conn.discard(cause) }
 
-// establish gives the socket to the connection that a handshake chose, and adds the connection to
-// the endpoint. If it fails, it closes both.
+func (a attempt) Connect(theirs *wire.Attach) error {
+	a.conn.session.Meet(theirs)
+	return a.link.Connect(theirs)
+}
+
+// establish gives the socket to the link that a handshake chose, and adds its connection to the
+// endpoint. If it fails, it closes both.
 func (ep *Endpoint) establish(result *handshake.Result) (*Conn, error) {
-	c := result.Attempt.(*attempt).conn
+	a, _ := result.Attempt.(attempt)
+	c := a.conn
 	c.tls, c.choice.PassedOver = result.TLS, rejections(result.PassedOver)
-	if err := c.attachSocket(result.Socket); err != nil {
+	c.established.Store(true)
+	if err := a.link.TakeSocket(result.Socket); err != nil {
+		c.established.Store(false)
 		c.discard(err)
 		return nil, err
 	}
 	ep.adopt(c)
 	ep.settings.Logger.Info("verbena: connected", "local", c.local, "remote", c.remote, "transport", c.choice)
 	return c, nil
-}
-
-// rdmaDevices lends a shard's RDMA devices to its survey.
-type rdmaDevices struct{ shard *shard }
-
-func (d rdmaDevices) List() ([]string, error) { return d.shard.driverFor(RDMA).List() }
-
-func (d rdmaDevices) Borrow(name string) (driver.Device, func(), error) {
-	c, err := d.shard.acquire(RDMA, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	return c.device, c.release, nil
-}
-
-// handlePendingEvents handles the async events that the reactor has not reached yet, so that a
-// handshake right after an address has changed does not get the survey from before it.
-func (d rdmaDevices) handlePendingEvents() {
-	var cards []*card
-	d.shard.mu.Lock()
-	for c := range d.shard.cards {
-		if c.transport == RDMA && c.failure() == nil {
-			c.users.Add(1)
-			cards = append(cards, c)
-		}
-	}
-	d.shard.mu.Unlock()
-	for _, c := range cards {
-		c.handleEvents()
-		c.release()
-	}
 }

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -41,7 +41,8 @@ type Config struct {
 	ServiceLevel uint8
 
 	// Spin is how long a waiter polls before it sleeps, or NoSpin. The default is $VERBENA_SPIN,
-	// where 0 is never, or else 50 µs. A one-way flow on the TCP transport may not poll at all.
+	// where 0 is never. If neither is set, a waiter polls for about as long as sleeping and waking
+	// has been measured to cost, from 10 µs to 1 ms, and hardly at all while that does not pay.
 	Spin time.Duration
 	// BusyPoll makes waiters poll for as long as they wait, at the cost of a core each for up to
 	// two of them per reactor. They still make way for goroutines that have messages to handle.
@@ -52,14 +53,16 @@ type Config struct {
 	Reactors int
 
 	// Window is how many bytes a peer may send on a connection before they are received, from
-	// 1 KiB to 256 MiB. By default a window starts at 256 KiB and grows to 4 MiB when that helps,
-	// within 64 MiB of growth for the endpoint.
+	// 1 KiB to 256 MiB. By default this credit window starts at 256 KiB and grows to 4 MiB when that
+	// helps, within 64 MiB of growth for the endpoint. For long messages on a fast NIC it grows to
+	// 32 MiB, within a quarter of MaxPinned.
 	Window int
 	// MaxMessageSize is the longest payload that this endpoint receives. A longer Send fails at
 	// the peer. The default is the constant of that name.
 	MaxMessageSize int
 	// MaxPinned caps the pool memory that is registered, at 1 MiB or more. Beyond it, or beyond
-	// three quarters of the memlock limit, messages are copied. The default is 256 MiB.
+	// three quarters of the memlock limit, messages are copied. The default is 1 GiB for the
+	// RDMA devices together, and 256 MiB on each of the other transports, which pin nothing.
 	MaxPinned int
 	// MaxConns is how many connections may be open at once; more are refused. Zero is no limit.
 	MaxConns int
@@ -97,12 +100,7 @@ type Config struct {
 // testHooks is how package verbenatest replaces what an endpoint runs on.
 type testHooks = hooks.Slot
 
-const (
-	defaultWindow = 256 << 10
-	grownWindow   = 4 << 20
-	windowBudget  = 64 << 20
-	minPinned     = 1 << 20
-)
+const defaultWindow = 256 << 10
 
 // settings is a Config that has been checked and has its defaults.
 type settings struct {
@@ -122,11 +120,9 @@ func newSettings(config *Config) (*settings, error) {
 	}
 	s.hooks = *hooks.Of(&s.Config)
 	s.growWindows = s.Window == 0
-	s.Spin = max(0, cmp.Or(s.Spin, completion.DefaultSpin))
 	s.Reactors = cmp.Or(s.Reactors, 1)
 	s.Window = cmp.Or(s.Window, defaultWindow)
 	s.MaxMessageSize = cmp.Or(s.MaxMessageSize, MaxMessageSize)
-	s.MaxPinned = cmp.Or(s.MaxPinned, 256<<20)
 	s.HandshakeTimeout = cmp.Or(s.HandshakeTimeout, 10*time.Second)
 	s.MaxHandshakes = cmp.Or(s.MaxHandshakes, 64)
 	s.PeerTimeout = cmp.Or(s.PeerTimeout, 15*time.Second)
@@ -176,7 +172,7 @@ func (s *settings) check() error {
 		within("Reactors", s.Reactors, 1, 1024),
 		within("Window", s.Window, wire.MinWindow, wire.MaxWindow),
 		within("MaxMessageSize", s.MaxMessageSize, 1, MaxMessageSize),
-		within("MaxPinned", int64(s.MaxPinned), minPinned, 1<<46),
+		within("MaxPinned", int64(s.MaxPinned), rc.MinPinned, 1<<46),
 		within("MaxConns", s.MaxConns, 1, many),
 		within("MaxHandshakes", s.MaxHandshakes, 1, many),
 		within("HandshakeTimeout", s.HandshakeTimeout, time.Millisecond, long),

@@ -11,34 +11,34 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/handshake"
-	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/session"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
+	"github.com/verbena-rdma/verbena/reactor"
 )
 
 // An Endpoint owns the reactors, devices and pools that its connections share. A process usually
 // needs one.
 type Endpoint struct {
 	settings *settings
-	shards   []*shard
-	turn     atomic.Uint32 // picks the shard of the next connection
 	host     handshake.Host
+	accepts  *handshake.Limiter // of the handshakes that are running
+	budgets  session.Budgets
 
-	pinned       *mem.Budget // of the RDMA devices
-	pinnedLimit  int
-	windowGrowth atomic.Int64 // what is left of windowBudget
-	largeBudget  byteBudget
-	accepts      *handshake.Limiter // of the handshakes that are running
-	verbsCalls   chan struct{}      // bounds the threads that teardowns hold in the kernel
+	transport *rc.Transport
+	reactors  []*reactor.Reactor
+	shards    []*rc.Shard   // one for each reactor
+	turn      atomic.Uint32 // picks the shard of the next connection
 
 	// open ends, with net.ErrClosed, when the endpoint starts to close.
-	open      context.Context
-	refuse    context.CancelCauseFunc
-	calls     sync.WaitGroup // dials and registrations in progress
-	teardowns sync.WaitGroup // one for each connection that has a queue pair
-	janitor   sync.WaitGroup
-	closing   chan struct{} // stops the janitor
-	close     func() error
-	failures  errorList // of teardowns that no Close was waiting for
+	open     context.Context
+	refuse   context.CancelCauseFunc
+	calls    sync.WaitGroup // dials and registrations in progress
+	janitor  sync.WaitGroup
+	closing  chan struct{} // stops the janitor
+	close    func() error
+	failures errorList // of teardowns that no Close was waiting for
 
 	mu        sync.Mutex
 	listeners map[*Listener]struct{}
@@ -57,21 +57,19 @@ func Open(config *Config) (*Endpoint, error) {
 		return nil, fmt.Errorf("open endpoint: %w", err)
 	}
 	ep := &Endpoint{
-		settings:    settings,
-		host:        handshake.IdentifyHost(settings.hooks.Host),
-		pinnedLimit: settings.MaxPinned,
-		verbsCalls:  make(chan struct{}, 8),
-		closing:     make(chan struct{}),
-		listeners:   map[*Listener]struct{}{},
-		conns:       map[*Conn]struct{}{},
+		settings:  settings,
+		host:      handshake.IdentifyHost(settings.hooks.Host),
+		accepts:   handshake.NewRunLimiter(settings.MaxHandshakes),
+		closing:   make(chan struct{}),
+		listeners: map[*Listener]struct{}{},
+		conns:     map[*Conn]struct{}{},
 	}
-	// The last quarter is left for queues, and for the pieces of large messages.
-	if limit, ok := mem.MemlockLimit(); ok {
-		ep.pinnedLimit = int(min(uint64(ep.pinnedLimit), limit/4*3))
-	}
-	ep.pinned = mem.NewBudget(ep.pinnedLimit)
-	ep.windowGrowth.Store(windowBudget)
-	ep.accepts = handshake.NewRunLimiter(settings.MaxHandshakes)
+	ep.transport = rc.New(rc.Config{
+		Shards: settings.Reactors, MaxPinned: settings.MaxPinned, PeerTimeout: settings.PeerTimeout,
+		Waiting:      completion.Waiting{Spin: settings.Spin, BusyPoll: settings.BusyPoll},
+		TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel,
+		Hooks: settings.hooks, Logger: settings.Logger, Report: ep.failures.add,
+	})
 	ep.open, ep.refuse = context.WithCancelCause(context.Background())
 	ep.close = sync.OnceValue(ep.shut)
 	if err := ep.start(); err != nil {
@@ -81,19 +79,19 @@ func Open(config *Config) (*Endpoint, error) {
 }
 
 func (ep *Endpoint) start() error {
-	for index := range ep.settings.Reactors {
-		s, err := newShard(ep, index)
+	for range ep.settings.Reactors {
+		r, err := reactor.New()
 		if err != nil {
 			return err
 		}
-		ep.shards = append(ep.shards, s)
+		ep.reactors, ep.shards = append(ep.reactors, r), append(ep.shards, ep.transport.NewShard(r))
 	}
 	if ep.settings.Transport == RDMA {
-		if err := ep.shards[0].checkRDMA(); err != nil {
+		if err := ep.shards[0].CheckNIC(ep.settings.selectors); err != nil {
 			return err
 		}
 	}
-	ep.janitor.Go(labelled("janitor", ep.keepHouse))
+	ep.janitor.Go(labelled("janitor", ep.maintain))
 	return nil
 }
 
@@ -104,7 +102,7 @@ func labelled(role string, run func()) func() {
 	}
 }
 
-func (ep *Endpoint) nextShard() *shard { return ep.shards[ep.turn.Add(1)%uint32(len(ep.shards))] }
+func (ep *Endpoint) nextShard() *rc.Shard { return ep.shards[ep.turn.Add(1)%uint32(len(ep.shards))] }
 
 // enter counts a call that uses the shards and then calls ep.calls.Done, unless the endpoint
 // is closing.
@@ -192,14 +190,14 @@ func (ep *Endpoint) shut() error {
 	ep.janitor.Wait()
 	conns := ep.openConns()
 	for _, c := range conns {
-		c.beginClose()
+		c.session.BeginClose()
 	}
 	for _, c := range conns {
 		ep.failures.add(c.lossOnly(c.finishClose()))
 	}
-	ep.teardowns.Wait()
-	for _, s := range ep.shards {
-		err = errors.Join(err, s.close())
+	ep.transport.Wait()
+	for i, s := range ep.shards {
+		err = errors.Join(err, s.Close(), ep.reactors[i].Close())
 	}
 	return errors.Join(ep.failures.join(), err)
 }
@@ -216,7 +214,7 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 		case <-ctx.Done():
 			if ep.isOpen(c) {
 				late = ctx.Err()
-				c.abort(net.ErrClosed)
+				c.session.Abort(net.ErrClosed)
 			}
 		}
 	}

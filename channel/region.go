@@ -3,7 +3,6 @@ package channel
 import (
 	"errors"
 	"fmt"
-	"net"
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -37,12 +36,7 @@ func (ep *Endpoint) register(memory []byte, access driver.Access) (*buffer.Regio
 	}
 	defer ep.calls.Done()
 	for _, s := range ep.shards {
-		s.eachCard(func(c *card) {
-			_, refusal := region.Chunk().Register(c.domain)
-			if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && !errors.Is(refusal, net.ErrClosed) {
-				err = errors.Join(err, refusal)
-			}
-		})
+		err = errors.Join(err, s.Register(region))
 	}
 	if err != nil {
 		return nil, errors.Join(err, region.Close())

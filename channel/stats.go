@@ -1,11 +1,6 @@
 package channel
 
-import (
-	"net"
-
-	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/mem"
-)
+import "net"
 
 // ConnStats counts the work of a connection.
 type ConnStats struct {
@@ -36,13 +31,7 @@ func (s *ConnStats) add(more ConnStats) {
 }
 
 // Stats takes a snapshot of the connection's counters.
-func (c *Conn) Stats() ConnStats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	stats := c.stats
-	stats.InFlight = int(c.sendq.posted - c.sendq.retired)
-	return stats
-}
+func (c *Conn) Stats() ConnStats { return ConnStats(c.session.Stats()) }
 
 // DeviceStats counts the work of an endpoint's completion queues.
 type DeviceStats struct {
@@ -59,44 +48,6 @@ type DeviceStats struct {
 	CCalls uint64
 	// CompletionErrors counts failed completions, by the text of their status.
 	CompletionErrors map[string]uint64
-}
-
-func (s *DeviceStats) add(more DeviceStats) {
-	s.Polls += more.Polls
-	s.Completions += more.Completions
-	s.Events += more.Events
-	s.EmptyEvents += more.EmptyEvents
-	s.AckCalls += more.AckCalls
-	s.Arms += more.Arms
-	s.Parks += more.Parks
-	s.PoolMisses += more.PoolMisses
-	s.CCalls += more.CCalls
-	for status, n := range more.CompletionErrors {
-		if s.CompletionErrors == nil {
-			s.CompletionErrors = map[string]uint64{}
-		}
-		s.CompletionErrors[status] += n
-	}
-}
-
-func (c *card) counters() DeviceStats {
-	if !c.ready.Load() {
-		return DeviceStats{}
-	}
-	q := c.queue.Stats()
-	stats := DeviceStats{
-		Polls: q.Polls, Completions: q.Completions, Events: q.Events, EmptyEvents: q.EmptyEvents,
-		AckCalls: q.AckCalls, Arms: q.Arms, Parks: q.Parks, PoolMisses: c.poolMisses.Load(), CompletionErrors: map[string]uint64{},
-	}
-	if counter, ok := c.device.(driver.CallCounter); ok {
-		stats.CCalls = counter.Calls()
-	}
-	c.queue.Lock()
-	defer c.queue.Unlock()
-	for status, n := range c.statusErrs {
-		stats.CompletionErrors[status.String()] = n
-	}
-	return stats
 }
 
 // Stats is a snapshot of an endpoint. Its counters include connections and devices that have
@@ -132,40 +83,16 @@ func (ep *Endpoint) Stats() Stats {
 	for c := range ep.conns {
 		stats.ConnStats.add(c.Stats())
 		stats.Conns[c.Transport()]++
+		stats.BuffersInUse -= c.session.Buffers.Idle()
 	}
 	ep.mu.Unlock()
-	for _, s := range ep.shards {
-		s.addStats(&stats)
+	counters, usage := ep.transport.Stats()
+	stats.DeviceStats, stats.MappedBytes, stats.RegisteredBytes = DeviceStats(counters), usage.Mapped, usage.Registered
+	stats.BuffersInUse = max(stats.BuffersInUse+usage.Blocks, 0)
+	for _, r := range ep.reactors {
+		stats.Wakeups += r.Wakeups()
 	}
 	return stats
-}
-
-func (s *shard) addStats(stats *Stats) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stats.Wakeups += s.reactor.Wakeups()
-	stats.addPool(s.plain.Stats())
-	for _, pool := range s.orphans {
-		stats.addPool(pool.Stats())
-	}
-	stats.DeviceStats.add(s.past)
-	for c := range s.cards {
-		if !c.ready.Load() {
-			continue
-		}
-		stats.DeviceStats.add(c.counters())
-		c.queue.Lock()
-		stats.addPool(c.pinned.Stats())
-		stats.BuffersInUse -= len(c.receivers.slots)
-		c.queue.Unlock()
-		stats.addPool(c.reserve.Stats())
-		stats.RegisteredBytes += c.domain.Registered()
-	}
-}
-
-func (s *Stats) addPool(pool mem.PoolStats) {
-	s.MappedBytes += int64(pool.Mapped)
-	s.BuffersInUse += pool.Blocks
 }
 
 func (ep *Endpoint) connFailed(c *Conn, cause error) {

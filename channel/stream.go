@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,9 +19,6 @@ import (
 type Stream struct {
 	conn    *Conn
 	writing sync.Mutex // keeps one Write's bytes together
-
-	// Guarded by the connection's lock.
-	readDeadline, writeDeadline deadline
 }
 
 var (
@@ -74,30 +70,8 @@ func (l *streamListener) Close() error {
 
 // Read reads as many bytes as have arrived and fit, waiting for at least one.
 func (s *Stream) Read(p []byte) (int, error) {
-	c := s.conn
-	c.mu.Lock()
-	defer c.unlock()
-	if len(p) == 0 && !c.life.closing {
-		return 0, nil
-	}
-	n := 0
-	for n == 0 { // a peer could send empty messages
-		if err := c.awaitMessage(context.Background()); err != nil {
-			return 0, c.opError("read", err)
-		}
-		for n < len(p) && c.inbox.ready() {
-			a := c.inbox.at(0)
-			copied := copy(p[n:], a.payload)
-			n, a.payload = n+copied, a.payload[copied:]
-			if block := a.block; len(a.payload) == 0 {
-				c.passMessage(a)
-				block.Unref()
-			}
-		}
-		c.pump()
-	}
-	c.stats.BytesReceived += uint64(n)
-	return n, nil
+	n, err := s.conn.session.Receiver.Read(p)
+	return n, s.conn.opError("read", err)
 }
 
 // WriteTo writes to w until the peer's end of stream, straight from the memory that the bytes
@@ -118,7 +92,7 @@ func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
 var errStreamEnd = errors.New("end of stream")
 
 func (s *Stream) writeMessageTo(w io.Writer) (int, error) {
-	m, err := s.conn.recv(context.Background())
+	m, err := s.conn.session.Receiver.Recv(context.Background())
 	if errors.Is(err, io.EOF) {
 		return 0, errStreamEnd
 	} else if err != nil {
@@ -126,26 +100,24 @@ func (s *Stream) writeMessageTo(w io.Writer) (int, error) {
 	}
 	defer m.Release()
 	n, err := w.Write(m.Bytes())
-	if err == nil && n < m.Len() {
+	if err == nil && n < len(m.Bytes()) {
 		err = io.ErrShortWrite
 	}
 	return n, err
 }
 
-func (s *Stream) frameLimit() int { return max(1, min(wire.MaxPayload, s.conn.peerLimit)) }
+func (s *Stream) frameLimit() int { return max(1, min(wire.MaxPayload, s.conn.session.Sender.Limit())) }
 
 // Write waits while the peer has a window of bytes that it has not read.
 func (s *Stream) Write(p []byte) (n int, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if len(p) == 0 {
-		s.conn.mu.Lock()
-		defer s.conn.mu.Unlock()
-		return 0, s.conn.opError("write", s.conn.sendRefusal())
+		return 0, s.conn.opError("write", s.conn.session.Sender.Refusal())
 	}
 	for n < len(p) {
 		part := p[n:min(len(p), n+s.frameLimit())]
-		if err := s.conn.sendCopy(context.Background(), part); err != nil {
+		if err := s.conn.session.Sender.SendCopy(context.Background(), part); err != nil {
 			return n, s.conn.opError("write", err)
 		}
 		n += len(part)
@@ -181,7 +153,7 @@ func (s *Stream) sendOneRead(r io.Reader) (int, error) {
 	views := [1]mem.View{mem.Buffer(b).Share("ReadFrom")}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if err := c.sendViews(context.Background(), nil, views[:]); err != nil {
+	if err := c.session.Sender.Send(context.Background(), nil, views[:]); err != nil {
 		return 0, c.opError("write", err)
 	}
 	return n, err
@@ -194,12 +166,9 @@ func (s *Stream) CloseWrite() error { return s.conn.CloseWrite() }
 // were written may not have arrived.
 func (s *Stream) Close() error {
 	c := s.conn
-	first := c.beginClose()
-	c.mu.Lock()
-	s.readDeadline.stop()
-	s.writeDeadline.stop()
-	c.mu.Unlock()
-	if err := c.finishClose(); first {
+	first := c.session.BeginClose()
+	err := c.finishClose()
+	if first {
 		return c.lossOnly(err)
 	}
 	return c.opError("close", net.ErrClosed)
@@ -233,10 +202,10 @@ func (s *Stream) SetDeadline(t time.Time) error {
 
 // SetReadDeadline is as for net.Conn.
 func (s *Stream) SetReadDeadline(t time.Time) error {
-	return s.readDeadline.set(s.conn, t, &s.conn.readExpired, &s.conn.canRecv)
+	return s.conn.opError("set", s.conn.session.Receiver.SetDeadline(t))
 }
 
 // SetWriteDeadline is as for net.Conn.
 func (s *Stream) SetWriteDeadline(t time.Time) error {
-	return s.writeDeadline.set(s.conn, t, &s.conn.writeExpired, &s.conn.canSend)
+	return s.conn.opError("set", s.conn.session.Sender.SetDeadline(t))
 }

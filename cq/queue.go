@@ -28,8 +28,9 @@ type Config struct {
 	Channel *Channel
 	// Vector is the completion vector, below the device's CompVectors.
 	Vector int
-	// Spin is how long Wait polls before it sleeps. The default is 50 µs, and a negative value
-	// means never. Wait polls less often while that does not pay.
+	// Spin is how long Wait polls before it sleeps. A negative value means never. By default it
+	// polls for about as long as sleeping and waking has been measured to cost, from 10 µs to 1 ms,
+	// and hardly at all while that does not pay.
 	Spin time.Duration
 	// BusyPoll makes Wait poll until it has its result, which takes a whole core. It sleeps all
 	// the same while enough other waiters have been woken to occupy every processor.
@@ -53,12 +54,8 @@ func New(dev *device.Device, config *Config) (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create completion queue: %w", err)
 	}
-	spin := max(config.Spin, 0)
-	if config.Spin == 0 {
-		spin = completion.DefaultSpin
-	}
 	q, err := verbs.NewCQ(d, (*verbs.Channel)(config.Channel), completion.Config{
-		Entries: entries, Vector: config.Vector, Spin: spin, BusyPoll: config.BusyPoll,
+		Entries: entries, Vector: config.Vector, Waiting: completion.Waiting{Spin: config.Spin, BusyPoll: config.BusyPoll},
 	})
 	return (*Queue)(q), err
 }

@@ -1,8 +1,3 @@
-// Package completion turns completion queues into wake-ups: it fetches and acknowledges events,
-// arms and drains queues, and lets a goroutine wait by polling, by parking, or by taking the
-// reactor's place on the descriptor.
-//
-// Locks are taken in the order Channel, Queue, and then whatever the Sink takes.
 package completion
 
 import (
@@ -19,11 +14,12 @@ import (
 
 // A Channel is a completion channel that a reactor watches.
 type Channel struct {
-	device  driver.Device
-	events  driver.CompChannel
-	source  *reactor.Source
-	seat    seat
-	backlog atomic.Bool // some queue is owed a turn that no event will announce
+	device   driver.Device
+	events   driver.CompChannel
+	source   *reactor.Source
+	fdWaiter fdWaiter
+	watchdog watchdog
+	backlog  atomic.Bool // some queue is owed a turn that no event will announce
 
 	// mu spans fetching an event and counting it on its queue, so that a queue which is being
 	// closed knows how many to acknowledge.
@@ -42,14 +38,17 @@ func NewChannel(device driver.Device, r *reactor.Reactor) (*Channel, error) {
 		return nil, fmt.Errorf("create completion channel: %w", err)
 	}
 	ch := &Channel{device: device, events: events, queues: map[uint32]*Queue{}}
-	if err := ch.seat.init(ch); err != nil {
+	if err := ch.fdWaiter.init(ch); err != nil {
 		return nil, errors.Join(err, events.Close())
+	}
+	if err := ch.watchdog.init(r); err != nil {
+		return nil, errors.Join(err, ch.fdWaiter.close(), events.Close())
 	}
 	ch.mu.Lock() // the first turn needs source
 	ch.source, err = r.Watch(events.FD(), ch.serve)
 	ch.mu.Unlock()
 	if err != nil {
-		return nil, errors.Join(err, ch.seat.close(), events.Close())
+		return nil, errors.Join(err, ch.watchdog.close(), ch.fdWaiter.close(), events.Close())
 	}
 	return ch, nil
 }
@@ -127,7 +126,7 @@ func (ch *Channel) Close() error {
 	case closed:
 		return nil
 	}
-	return errors.Join(ch.source.Close(), ch.seat.close(), ch.events.Close())
+	return errors.Join(ch.watchdog.close(), ch.source.Close(), ch.fdWaiter.close(), ch.events.Close())
 }
 
 var errChannelClosed = fmt.Errorf("completion channel: %w", net.ErrClosed)

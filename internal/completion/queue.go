@@ -6,21 +6,8 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
-)
-
-const (
-	// PollBatch is the most completions that a Sink is given at once.
-	PollBatch = 32
-	// AckBatch is how many events are acknowledged with one call.
-	AckBatch = 64
-	// turnPolls bounds one turn, so that a busy queue cannot starve the others.
-	turnPolls = 16
-
-	// DefaultSpin is how long a waiter polls before it parks, unless told otherwise.
-	DefaultSpin = 50 * time.Microsecond
 )
 
 var lastTag atomic.Uint32
@@ -39,10 +26,7 @@ type Sink interface {
 type Config struct {
 	Entries int
 	Vector  int
-	// Spin is how long a waiter polls before it parks; zero is never.
-	Spin time.Duration
-	// BusyPoll makes a waiter poll until it is done, or meets the relay.
-	BusyPoll bool
+	Waiting Waiting
 	// Backlog, if set, bounds the completions that the queue holds at the moment, for Drain.
 	Backlog func() int
 }
@@ -58,29 +42,30 @@ type Stats struct {
 	Parks       uint64
 }
 
-// A Queue is a completion queue that somebody always attends to: at any time it is armed, or a
-// waiter polls it, or it is leased to waiters that keep coming back, or it is left to waiters that
-// are about to run, or it is owed a turn.
+// A Queue is a completion queue that somebody always attends to. At any time one of these holds:
+//
+//   - it is armed, so that the reactor or the fdWaiter will be woken;
+//   - a goroutine is polling it (spinners);
+//   - its pollers keep coming back, and the watchdog stands behind them (deferredArm);
+//   - it is left to goroutines that have been woken and are about to run (handoff);
+//   - the reactor owes it a turn.
 type Queue struct {
-	channel     *Channel
-	cq          driver.CQ
-	tag         uint32
-	sink        Sink
-	backlog     func() int
-	spin        time.Duration
-	busyPoll    bool
-	maxSpinners int32
+	channel *Channel
+	cq      driver.CQ
+	spinner driver.Spinner // cq, if it can poll many times in one call
+	tag     uint32
+	sink    Sink
+	backlog func() int
+	waiting Waiting
 
-	armed    atomic.Bool // written under mu
-	ended    atomic.Bool // closed
-	owed     atomic.Bool
-	posted   atomic.Bool // since a spinner last looked
-	crowded  atomic.Bool // by goroutines that never block
-	spinners atomic.Int32
-	sleepers atomic.Int32
-	parks    atomic.Uint64
-	lease    lease
-	relay    relay
+	armed       atomic.Bool // written under mu
+	ended       atomic.Bool // closed
+	owed        atomic.Bool
+	sleepers    atomic.Int32
+	parks       atomic.Uint64
+	spinners    spinners
+	deferredArm deferredArm
+	handoff     handoff
 
 	dispatcher dispatcher
 
@@ -110,16 +95,15 @@ func (ch *Channel) NewQueue(config Config, sink Sink) (*Queue, error) {
 	if err := cq.Arm(false); err != nil {
 		return nil, errors.Join(fmt.Errorf("arm completion queue: %w", err), cq.Close())
 	}
-	q := &Queue{
-		channel: ch, cq: cq, tag: tag, sink: sink, spin: config.Spin, busyPoll: config.BusyPoll,
-		maxSpinners: int32(min(2, runtime.GOMAXPROCS(0))),
-	}
-	if q.backlog = config.Backlog; q.backlog == nil {
+	q := &Queue{channel: ch, cq: cq, tag: tag, sink: sink, waiting: config.Waiting, backlog: config.Backlog}
+	q.spinner, _ = cq.(driver.Spinner)
+	q.spinners.most = int32(min(maxSpinners, runtime.GOMAXPROCS(0)))
+	if q.backlog == nil {
 		q.backlog = cq.Entries
 	}
-	q.relay.enough = int32(max(2, runtime.GOMAXPROCS(0)))
+	q.handoff.enough = int32(max(2, runtime.GOMAXPROCS(0)))
 	q.armed.Store(true)
-	q.lease.init(q)
+	q.deferredArm.queue = q
 	ch.queues[tag] = q
 	return q, nil
 }
@@ -147,12 +131,13 @@ func (q *Queue) Unlock() { q.mu.Unlock() }
 
 // Poll polls once, unless another goroutine is doing so, as a waiter would that then leaves.
 func (q *Queue) Poll() {
-	q.spinners.Add(1)
+	q.spinners.count.Add(1)
+	q.deferredArm.visit(clock())
 	if q.mu.TryLock() {
 		q.poll()
 		q.mu.Unlock()
 	}
-	q.leave(q.spin > 0 || q.busyPoll)
+	q.leave(q.waiting.spins())
 }
 
 // Drain delivers every completion that was in the queue when it was called, and what a soft
@@ -173,7 +158,7 @@ func (q *Queue) Drain() {
 // CatchUp drains the queue if it is waiting for woken goroutines to run. Those may be slow, and
 // what a timer is about to judge missing may be behind them.
 func (q *Queue) CatchUp() {
-	if q.relay.pass() {
+	if q.handoff.pass() {
 		q.Drain()
 	}
 }
@@ -183,6 +168,11 @@ func (q *Queue) poll() (n int, busy bool) {
 		return 0, false
 	}
 	n, busy, err := q.cq.Poll(q.wc[:])
+	return n, q.deliver(n, busy, err)
+}
+
+// deliver takes the outcome of a poll to the sink, and reports whether another should follow.
+func (q *Queue) deliver(n int, busy bool, err error) bool {
 	if n > 0 {
 		q.stats.Polls++
 		q.stats.Completions += uint64(n)
@@ -192,7 +182,7 @@ func (q *Queue) poll() (n int, busy bool) {
 	if err != nil {
 		q.fail(fmt.Errorf("poll completion queue: %w", err))
 	}
-	return n, busy
+	return busy
 }
 
 func (q *Queue) fail(err error) {
@@ -202,23 +192,25 @@ func (q *Queue) fail(err error) {
 	}
 }
 
-// settle arms the queue if asked, and then drains it: a completion that landed before the arming
-// raises no event. It reports whether the turn ended with work left.
+// settle drains the queue and, if asked, arms it and drains it again. A completion that lands between
+// the last poll and the arming may raise no event, and some NICs raise one at once for each that is
+// unread at the arming. It reports whether the turn ended with work left.
 func (q *Queue) settle(arm bool) (more bool) {
-	if q.relay.pass() { // others were woken while the caller waited for the lock
-		return false
-	}
-	if arm && !q.armed.Load() && !q.stopped {
+	for range turnPolls {
+		if q.handoff.pass() {
+			return false
+		}
+		if n, busy := q.poll(); n == PollBatch || busy {
+			continue
+		}
+		if !arm || q.armed.Load() || q.stopped || q.handoff.pass() {
+			return false
+		}
 		q.stats.Arms++
 		if err := q.cq.Arm(false); err != nil {
 			q.fail(fmt.Errorf("arm completion queue: %w", err))
 		}
 		q.armed.Store(true)
-	}
-	for range turnPolls {
-		if n, busy := q.poll(); n < PollBatch && !busy || q.relay.pass() {
-			return false
-		}
 	}
 	return true
 }
@@ -245,13 +237,13 @@ func (q *Queue) acknowledge() {
 func (q *Queue) turn() (more bool) {
 	// The event cleared armed before this load, and a spinner leaves before it loads armed, so
 	// at least one of the two sees that the queue needs attention.
-	if q.spinners.Load() > 0 || q.relay.pass() {
+	if q.spinners.count.Load() > 0 || q.handoff.pass() {
 		return false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	before := q.stats.Completions
-	more = q.settle(!q.lease.held.Load())
+	more = q.settle(!q.deferredArm.active.Load())
 	if q.stats.Completions == before {
 		q.stats.EmptyEvents++
 	}
@@ -270,24 +262,29 @@ func (q *Queue) AddSleepers(delta int32) { q.sleepers.Add(delta) }
 // Attend makes sure that the next completion is handled as soon as a processor is free, though the
 // caller will not poll. It may poll, so the caller holds no lock that the Sink takes.
 func (q *Queue) Attend() {
-	q.lease.revoke()
-	if q.spinners.Load() == 0 {
+	q.deferredArm.revoke()
+	if q.spinners.count.Load() == 0 {
 		q.handBack()
 	}
 }
 
-// handBack leaves the queue to the relay, or else to the reactor.
+// handBack leaves the queue to the handoff, or else to the reactor.
 func (q *Queue) handBack() {
-	if q.relay.pass() {
+	if q.handoff.pass() {
 		return
 	}
 	q.mu.Lock()
 	more := (q.unfinished || !q.armed.Load()) && q.settle(true)
 	q.mu.Unlock()
 	if more {
-		q.markOwed()
-		q.channel.source.Schedule()
+		q.schedule()
 	}
+}
+
+// schedule has the reactor give the queue a turn.
+func (q *Queue) schedule() {
+	q.markOwed()
+	q.channel.source.Schedule()
 }
 
 // Close acknowledges the last events and destroys the queue. If that fails, as it does while a
@@ -306,7 +303,6 @@ func (q *Queue) Close() error {
 	}
 	q.closed, q.stopped = true, true
 	q.ended.Store(true)
-	q.lease.timer.Stop()
 	delete(q.channel.queues, q.tag)
 	return nil
 }

@@ -2,126 +2,172 @@ package completion
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
 )
 
-const (
-	// pollsPerClock is how many polls share one reading of the clock.
-	pollsPerClock = 8
-	// yieldEvery is how long a spinner keeps runnable goroutines waiting. Yielding more often
-	// costs more than a round trip on shared memory.
-	yieldEvery = 2 * time.Microsecond
-	// A yield that takes longer than emptyYield ran another goroutine.
-	emptyYield = 1500 * time.Nanosecond
-	// A yield that takes longer than crowdedYield waited for a goroutine to be preempted. Parking is
-	// quicker than that, so spinners stop yielding until a park has been as short as uncrowdedPark.
-	crowdedYield  = 5 * time.Millisecond
-	uncrowdedPark = time.Millisecond
-)
-
-var epoch = time.Now()
-
-// spinUntil polls until c moves past seen, done is closed, or the time for spinning is over. It
-// reports whether it spun at all, which it does not if enough others do.
-func (q *Queue) spinUntil(c *Cond, seen uint32, done <-chan struct{}) (spun bool) {
-	spun = q.spinners.Add(1) <= q.maxSpinners
-	q.leave(spun && q.pollUntil(c, seen, done))
-	return spun
+// spinners is what the goroutines that poll one queue share.
+type spinners struct {
+	count   atomic.Int32
+	most    int32
+	backOff backOff
+	posted  atomic.Bool // another goroutine has posted a request, since a spinner last looked
+	sharing atomic.Bool // that happened during the last spin, so spinners may be in its way
+	crowded atomic.Bool // goroutines that never block have every processor
 }
 
 // Posted tells spinners of another goroutine's request, whose answer may be what they wait for.
 func (q *Queue) Posted() {
-	if q.spinners.Load() > 0 && !q.posted.Load() {
-		q.posted.Store(true)
+	if s := &q.spinners; s.count.Load() > 0 && !s.posted.Load() {
+		s.posted.Store(true)
 	}
 }
 
-// leave ends a spinner's visit. The last to go leases the queue, or hands it back.
-func (q *Queue) leave(paid bool) {
-	if q.spinners.Add(-1) > 0 || paid && q.lease.renew() {
+func (q *Queue) shouldSpin() bool {
+	if q.waiting.adaptive() {
+		return !q.spinners.backOff.skip()
+	}
+	return q.waiting.spins()
+}
+
+// spinUntil polls until c moves past seen, done is closed, or the time for spinning is over. It does
+// nothing if enough others are spinning.
+func (q *Queue) spinUntil(c *Cond, seen uint32, done <-chan struct{}) {
+	s := &q.spinners
+	q.leave(s.count.Add(1) <= s.most && q.pollUntil(c, seen, done))
+}
+
+// leave ends a poller's visit. The last to go has the queue armed, unless it is likely to be back soon.
+func (q *Queue) leave(likelyBack bool) {
+	if q.spinners.count.Add(-1) > 0 || likelyBack && q.deferredArm.renew() {
 		return
 	}
-	q.lease.release()
+	q.deferredArm.release()
 	q.handBack()
 }
 
-func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) bool {
-	var yielded time.Duration
-	clock := spinClock{limit: q.spin}
-	for first := true; ; first = false {
+// A spin is the clock of one call of pollUntil.
+type spin struct {
+	since, yielded time.Duration
+	restarts       int
+	shared         bool
+}
+
+func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended bool) {
+	s, wake := &q.spinners, &q.channel.watchdog.wake
+	limit := q.waiting.Spin
+	if q.waiting.adaptive() {
+		limit = wake.spinLimit()
+	}
+	now := clock()
+	t := spin{since: now, yielded: now}
+	for {
+		q.deferredArm.visit(now)
 		working := q.pollRound(c, seen)
-		if c.changes.Load() != seen {
-			return true
+		if ended = c.changes.Load() != seen; ended {
+			break
 		}
-		if q.relay.pass() {
+		if q.handoff.pass() || isClosed(done) {
 			return false
 		}
-		now := time.Since(epoch)
-		if first {
-			yielded = now
+		now = clock()
+		t.restartIf(working, s, now)
+		if now-t.since >= limit && !q.waiting.BusyPoll {
+			q.channel.watchdog.measure(now)
+			break
 		}
-		if first || working { // doing a soft device's copying is not waiting
-			clock.restart(now)
-		}
-		if q.posted.Load() { // nor is the time before the request
-			q.posted.Store(false)
-			clock.excuse(clock.spent(now))
-		}
-		if clock.spent(now) >= q.spin && !q.busyPoll {
+		if !q.yield(&t, now) {
 			return false
 		}
-		select {
-		case <-done:
-			return false
-		default:
-		}
-		if now-yielded < yieldEvery {
-			continue
-		}
-		if q.crowded.Load() && !q.busyPoll {
-			return false
-		}
-		if clock.spent(now) > DefaultSpin {
-			epoll.YieldThread() // the peer, or the kernel's work for it, may be waiting for this core
-		}
-		runtime.Gosched()
-		yielded = time.Since(epoch)
-		if away := yielded - now; away > crowdedYield {
-			q.crowded.Store(true)
-		} else if away > emptyYield { // nor is running other goroutines
-			clock.excuse(away)
+	}
+	if s.sharing.Load() != t.shared {
+		s.sharing.Store(t.shared)
+	}
+	if ended && wake.prompt(now-t.since) {
+		s.backOff.prompt()
+	} else {
+		s.backOff.late(ended)
+	}
+	return ended
+}
+
+// restartIf leaves out of a spin the time in which it did a soft device's copying, and that before
+// another goroutine's request.
+func (t *spin) restartIf(working bool, s *spinners, now time.Duration) {
+	if working {
+		t.since, t.restarts = now, 0
+	}
+	if s.posted.Load() {
+		s.posted.Store(false)
+		t.shared = true
+		if t.restarts < maxRestarts {
+			t.since = now
+			t.restarts++
 		}
 	}
 }
 
-// maxExcused is how many spins' worth of time a spinClock leaves out. More would keep this P from
-// the network for too long.
-const maxExcused = 3
+// yield lets other goroutines run, if it is time to. It reports false if the spinner should park instead.
+func (q *Queue) yield(t *spin, now time.Duration) bool {
+	s, since := &q.spinners, now-t.yielded
+	inTheWay := q.handoff.woken.Load() > 0 || !t.shared && s.sharing.Load()
+	if since < lateYield && (!inTheWay || since < eagerYield && t.yielded != t.since) {
+		return true
+	}
+	if s.crowded.Load() && !q.waiting.BusyPoll {
+		return false
+	}
+	if now-t.since >= lateYield {
+		epoll.YieldThread() // the peer, or the kernel's work for it, may be waiting for this core
+	}
+	runtime.Gosched()
+	if t.yielded = clock(); t.yielded-now > crowdedYield {
+		s.crowded.Store(true)
+	}
+	return true
+}
 
-// A spinClock measures how long a spinner has waited in vain.
-type spinClock struct{ limit, since, excused time.Duration }
-
-func (c *spinClock) restart(now time.Duration) { c.since, c.excused = now, 0 }
-
-func (c *spinClock) excuse(d time.Duration) { c.excused = min(c.excused+d, maxExcused*c.limit) }
-
-func (c *spinClock) spent(now time.Duration) time.Duration { return now - c.since - c.excused }
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
 
 // pollRound polls a few times, or until c moves past seen, unless another goroutine is polling. It
-// reports whether the device is in the middle of a transfer.
+// reports whether a soft device is in the middle of a transfer.
 func (q *Queue) pollRound(c *Cond, seen uint32) (working bool) {
 	if !q.mu.TryLock() {
 		return false
 	}
-	for polls := 0; polls < pollsPerClock && c.changes.Load() == seen; polls++ {
+	if q.spinner != nil && !q.stopped {
+		n, err := q.spinner.Spin(q.wc[:], spinsPerRound)
+		q.deliver(n, false, err)
+		q.mu.Unlock()
+		return false
+	}
+	for polls := 0; polls < pollsPerRound && c.changes.Load() == seen; polls++ {
 		n, busy := q.poll()
 		working = working || busy && n == 0
-		if n > 0 && q.relay.pass() {
+		if n > 0 && q.handoff.pass() {
 			break
 		}
 	}
 	q.mu.Unlock()
 	return working
+}
+
+// notePark learns from a wait that slept.
+func (q *Queue) notePark(length time.Duration, unspun bool) {
+	s := &q.spinners
+	if length < uncrowdedPark && s.crowded.Load() {
+		s.crowded.Store(false)
+	}
+	if unspun && q.channel.watchdog.wake.prompt(length) {
+		s.backOff.prompt()
+	}
 }

@@ -8,10 +8,14 @@ import (
 // A WaitQueue hands something scarce to goroutines in the order in which they asked. Only the first
 // of them is ever woken, and it wakes the next as it leaves, so a release wakes no more than it can
 // serve, plus one. Its zero value is empty. One mutex, its owner's, is held round every call.
-type WaitQueue struct{ first, last *waiter }
+type WaitQueue struct {
+	first, last *waiter
+	own         waiter // saves a lone waiter the pool
+}
 
 type waiter struct {
 	prev, next *waiter
+	joined     bool
 	cond       Cond
 }
 
@@ -31,21 +35,24 @@ func (w *WaitQueue) Wake() {
 // Ready is called with mu held, and also returns true for a failure that ends the wait. The caller
 // takes its share before it unlocks mu. Meanwhile it drives q, as Cond.Wait does.
 func (w *WaitQueue) Await(ctx context.Context, q *Queue, mu *sync.Mutex, ready func() bool) (err error) {
-	self, _ := spareWaiters.Get().(*waiter)
+	self := &w.own
+	if self.joined {
+		self, _ = spareWaiters.Get().(*waiter)
+	}
 	w.join(self)
 	for err == nil && (w.first != self || !ready()) {
-		if w.first != self {
-			self.cond.SkipSpin()
-		}
-		err = self.cond.Wait(ctx, q, mu)
+		err = self.cond.wait(ctx, q, mu, w.first == self)
 	}
 	w.leave(self)
-	spareWaiters.Put(self)
+	if self != &w.own {
+		spareWaiters.Put(self)
+	}
 	return err
 }
 
 func (w *WaitQueue) join(self *waiter) {
-	if self.prev = w.last; w.last != nil {
+	self.prev, self.joined = w.last, true
+	if w.last != nil {
 		w.last.next = self
 	} else {
 		w.first = self
@@ -65,5 +72,5 @@ func (w *WaitQueue) leave(self *waiter) {
 		w.first = self.next
 		w.Wake()
 	}
-	self.prev, self.next = nil, nil
+	self.prev, self.next, self.joined = nil, nil, false
 }

@@ -117,9 +117,6 @@ type Window interface {
 // MaxWindowSize is the longest range that mlx5 binds a window to.
 const MaxWindowSize uint64 = 2 << 30
 
-// MaxBinds is how often a window can be bound before its 8-bit key comes round again.
-const MaxBinds = 255
-
 // NextKey is the key that follows key on the same window. It repeats after 256 steps.
 func NextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
 
@@ -141,7 +138,8 @@ type SRQ interface {
 	Depth() int
 	// PostRecv is as on a QP.
 	PostRecv(wrs []RecvWR) (int, error)
-	// SetLimit asks for one EventSRQLimit when fewer than limit requests remain.
+	// SetLimit asks for one EventSRQLimit when fewer than limit requests remain. It may run
+	// beside PostRecv.
 	SetLimit(limit int) error
 	Close() error
 }

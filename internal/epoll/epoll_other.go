@@ -5,6 +5,7 @@ package epoll
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 var errUnsupported = fmt.Errorf("epoll needs Linux: %w", errors.ErrUnsupported)
@@ -32,6 +33,21 @@ func (*Set) Poll([]Ready) (int, error) { return 0, errUnsupported }
 
 // Close fails.
 func (*Set) Close() error { return errUnsupported }
+
+// A Timer cannot be created here.
+type Timer int
+
+// NewTimer fails.
+func NewTimer() (Timer, error) { return -1, errUnsupported }
+
+// Set does nothing.
+func (Timer) Set(time.Duration) {}
+
+// Expired is false.
+func (Timer) Expired() bool { return false }
+
+// Close fails.
+func (Timer) Close() error { return errUnsupported }
 
 // YieldThread does nothing.
 func YieldThread() {}

@@ -60,7 +60,7 @@ func refuseAttempt(c *conversation, reason error) error {
 
 func probe(ctx context.Context, attempt Attempt, limit time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit,
-		&timeoutError{fmt.Sprintf("a probe message got no answer within %v", limit), syscall.ETIMEDOUT})
+		wire.Timeout(fmt.Sprintf("a probe message got no answer within %v", limit), syscall.ETIMEDOUT))
 	defer cancel()
 	err := attempt.Probe(ctx)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {

@@ -83,7 +83,7 @@ func (c *conversation) awaitPeer(limit time.Duration, transfer func() error) err
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return &timeoutError{fmt.Sprintf("the peer stalled for %v in the handshake", limit), os.ErrDeadlineExceeded}
+		return wire.Timeout(fmt.Sprintf("the peer stalled for %v in the handshake", limit), os.ErrDeadlineExceeded)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("the peer hung up in the handshake: %w", syscall.ECONNRESET)
 	}
@@ -166,7 +166,7 @@ func (c *conversation) read() (step wire.Step, err error) {
 			return step, err
 		}
 	}
-	return step, &timeoutError{"the server never got round to the handshake", os.ErrDeadlineExceeded}
+	return step, wire.Timeout("the server never got round to the handshake", os.ErrDeadlineExceeded)
 }
 
 // exchange sends ours, or failure if that is not nil, and returns the peer's step. It fails if

@@ -30,18 +30,6 @@ var (
 
 func peerSays(reason string) error { return errors.New("at the peer: " + reason) }
 
-// A timeoutError says what did not happen in time. It is a net.Error by itself, since net.OpError
-// and net/http look no deeper.
-type timeoutError struct {
-	text    string
-	matches error
-}
-
-func (e *timeoutError) Error() string   { return e.text }
-func (e *timeoutError) Unwrap() error   { return e.matches }
-func (e *timeoutError) Timeout() bool   { return true }
-func (e *timeoutError) Temporary() bool { return false }
-
 // A noTransportError says why each transport that was allowed did not work, and matches each reason.
 type noTransportError []Rejection
 

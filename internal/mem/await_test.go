@@ -133,7 +133,7 @@ func releaseOnPoll(t *testing.T, b *Block) context.Context {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, events.Close()) })
 	sink := new(releasingSink)
-	queue, err := events.NewQueue(completion.Config{Entries: 1, BusyPoll: true}, sink)
+	queue, err := events.NewQueue(completion.Config{Entries: 1, Waiting: completion.Waiting{BusyPoll: true}}, sink)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, queue.Close()) })
 

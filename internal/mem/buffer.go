@@ -138,6 +138,14 @@ type View struct {
 	Data  []byte
 }
 
+// TotalLen is the length of views together.
+func TotalLen(views []View) (n int) {
+	for i := range views {
+		n += len(views[i].Data)
+	}
+	return n
+}
+
 // SGE describes the view to a device, and registers its chunk there if need be.
 func (v View) SGE(domain *Domain) (driver.SGE, error) {
 	sge := driver.SGE{Addr: Addr(v.Data), Length: uint32(len(v.Data))}

@@ -14,6 +14,8 @@ const (
 	MaxHeader = 256
 	// MaxTiny is the longest payload that travels in a pack.
 	MaxTiny = 256
+	// AlignedFrom is the shortest payload that a reader gets on a page boundary.
+	AlignedFrom = 4 << 10
 	// MaxMessage is the longest payload of a message.
 	MaxMessage = 1 << 30
 
@@ -69,6 +71,8 @@ const (
 	FlagLast
 	// FlagRefused, on a Done, says that the receiver had no memory for a lazy message.
 	FlagRefused
+	// FlagAhead, on a Pull, leaves the latest offer open. It needs FeaturePullAhead.
+	FlagAhead
 )
 
 // Control holds the fields of a control frame.

@@ -1,0 +1,217 @@
+// Package session runs the protocol of one connection: it holds the locks, makes callers wait, and
+// joins the state machines of package proto to a transport.Link.
+//
+//	Session      the connection's lifetime: Close, and how it ended
+//	  Buffers    Alloc
+//	  Sender     messages on their way out, under the link's send lock
+//	  Receiver   messages that have arrived, under its own receive lock
+//	  Remote     grants and one-sided operations, under the send lock
+//	  handler    what the link calls: it hands each frame to the part that it is for
+//	  background slow work that a poller must not do
+//
+// Locks are taken in the order poll, send, receive. A message of up to 64 KiB needs only the send lock
+// to leave and only the receive lock to arrive. Control frames, and closing, take both.
+package session
+
+import (
+	"errors"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/proto"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// Config is what a session knows from the start.
+type Config struct {
+	// Stream forbids large messages and grants.
+	Stream bool
+	// Window and MaxMessage are ours, and PeerWindow and PeerMaxMessage the peer's.
+	Window, MaxMessage         int
+	PeerWindow, PeerMaxMessage int
+	GrowWindow                 bool
+	PullAhead                  bool
+	Linger                     time.Duration
+	// Ours is what the peer is told of the link.
+	Ours    *wire.Attach
+	Budgets *Budgets
+	Owner   Owner
+}
+
+// An Owner is the public face of a session.
+type Owner interface {
+	// OpError gives the error of a future the form that the user expects.
+	OpError(op string, err error) error
+	// Lost is called, under no lock and before Done is closed, if the connection did not end cleanly.
+	Lost(cause error)
+}
+
+// A Session is one connection. Its methods, and those of its parts, are safe from many goroutines.
+type Session struct {
+	Buffers  Buffers
+	Sender   Sender
+	Receiver Receiver
+	Remote   Remote
+
+	config     Config
+	parts      transport.Parts
+	background background
+	done       chan struct{}
+
+	// These change only under both locks.
+	closing  proto.Closing
+	peer     proto.Peer
+	inbounds proto.Inbounds
+	liveness liveness
+	linger   *time.Timer
+}
+
+// New returns a session on a link that has not been started.
+func New(parts transport.Parts, config Config) *Session {
+	s := &Session{config: config, parts: parts, done: make(chan struct{})}
+	s.peer = proto.Peer{Link: parts.Link, Remote: parts.Remote, Closing: &s.closing, Pinner: &s.background, PullAhead: config.PullAhead}
+	s.background.session = s
+	s.Buffers.memory = parts.Memory
+	s.Sender.init(s)
+	s.Receiver.init(s)
+	s.Remote.init(s)
+	s.inbounds.Init(&s.peer, &s.Receiver.inbox, &s.background)
+	return s
+}
+
+// Handler is for starting the link.
+func (s *Session) Handler() transport.Handler { return (*handler)(s) }
+
+// Meet takes the peer's side of the link, before its first frame can arrive.
+func (s *Session) Meet(theirs *wire.Attach) {
+	s.lock()
+	defer s.unlock()
+	s.Receiver.inbox.Credit.Init(s.config.Window, theirs.Start)
+	s.Sender.reported = theirs.Start
+	s.Remote.peerNonce = [wire.NonceSize]byte(theirs.Nonce)
+}
+
+// lock takes both locks.
+func (s *Session) lock() {
+	s.Sender.mu.Lock()
+	s.Receiver.mu.Lock()
+}
+
+// unlock is for anyone but a poller.
+func (s *Session) unlock() {
+	attend := s.settle()
+	s.Receiver.mu.Unlock()
+	s.Sender.unlock(transport.Soon)
+	if attend {
+		s.parts.Queue.Attend()
+	}
+}
+
+// settle does, under both locks, whatever a change of state has made due. It reports whether the
+// completion queue has gained a sleeper.
+func (s *Session) settle() (attend bool) {
+	if s.inbounds.Len() == 0 {
+		s.closing.Answer(s.parts.Link)
+	}
+	if s.Receiver.inbox.Credit.Settle() {
+		s.Sender.returnCredit()
+	}
+	s.stopIfClosed()
+	return s.Receiver.wake()
+}
+
+// stopIfClosed needs the send lock.
+func (s *Session) stopIfClosed() {
+	if s.closing.Closed() && s.closing.Complete(s.parts.Link) {
+		s.Abort(net.ErrClosed)
+	}
+}
+
+// failCalls ends, under both locks, the waits that an error in s.closing has made vain.
+func (s *Session) failCalls() {
+	if s.closing.UseErr != nil {
+		s.Sender.outbounds.FailLazy()
+	}
+	s.Sender.wakeAll()
+	s.Remote.arrivals.Broadcast()
+}
+
+// Abort cuts the connection off without a word to the peer.
+func (s *Session) Abort(cause error) { s.parts.Link.Abort(transport.Definite, cause) }
+
+// CloseWrite ends our messages.
+func (s *Session) CloseWrite() error {
+	s.lock()
+	defer s.unlock()
+	defer s.failCalls()
+	return s.closing.CloseWrite(s.parts.Link)
+}
+
+// BeginClose fails every call, drops what was not received, and sends the closing Fin. The link is
+// stopped when the peer has answered, or after Config.Linger, and then Done is closed. BeginClose
+// reports whether this was its first call.
+func (s *Session) BeginClose() (first bool) {
+	s.lock()
+	defer s.unlock()
+	if s.closing.Closed() {
+		return false
+	}
+	s.closing.Close(s.parts.Link)
+	s.Buffers.close()
+	s.inbounds.DropAll()
+	s.Receiver.inbox.Close()
+	if s.parts.Remote != nil {
+		s.parts.Remote.Abandon(net.ErrClosed)
+	}
+	s.failCalls()
+	s.Sender.deadline.stop()
+	s.Receiver.deadline.stop()
+	if !s.closing.Ended() {
+		s.linger = time.AfterFunc(s.config.Linger, func() { s.Abort(s.lateError("confirm the close")) })
+	}
+	return true
+}
+
+func (s *Session) lateError(what string) error {
+	return wire.Timeout("the peer did not "+what+" within "+s.config.Linger.String()+" (Config.Linger)",
+		errors.Join(os.ErrDeadlineExceeded, syscall.ETIMEDOUT))
+}
+
+// Done is closed when the link has ended and been freed.
+func (s *Session) Done() <-chan struct{} { return s.done }
+
+// Err says why the connection ended. It is valid once Done is closed.
+func (s *Session) Err() error { return s.closing.Err() }
+
+// Loss is Err, unless the connection ended cleanly.
+func (s *Session) Loss() error { return s.closing.Loss() }
+
+// Stats counts the work of a session. channel.ConnStats describes the fields.
+type Stats struct {
+	MessagesSent     uint64
+	MessagesReceived uint64
+	BytesSent        uint64
+	BytesReceived    uint64
+	BytesCopied      uint64
+	CreditStalls     uint64
+	Doorbells        uint64
+	InFlight         int
+}
+
+// Stats takes a snapshot.
+func (s *Session) Stats() Stats {
+	out, in := &s.Sender, &s.Receiver
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	link := s.parts.Link.Stats()
+	return Stats{
+		MessagesSent: out.messages, MessagesReceived: in.messages, BytesSent: out.bytes, BytesReceived: in.bytes,
+		BytesCopied:  out.bytesCopied + in.bytesCopied + link.BytesCopied + s.inbounds.BytesCopied,
+		CreditStalls: out.stalls.count, Doorbells: link.Doorbells, InFlight: link.InFlight,
+	}
+}

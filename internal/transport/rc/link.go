@@ -1,0 +1,220 @@
+package rc
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"sync"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/fabric"
+	"github.com/verbena-rdma/verbena/internal/hardware"
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// A Path is one way to reach a peer.
+type Path struct {
+	Transport     wire.Transport
+	Local, Remote fabric.Candidate // of a NIC
+	// Stream says that the link carries a byte stream, whose writes must not wait for later ones.
+	Stream bool
+}
+
+// A Link is one connection's queue pair. The handshake takes it through these steps:
+//
+//	NewLink -> Start -> Connect -> Probe -> TakeSocket
+//
+// From Start on, any sign of failure, or the handler's own Abort, stops it and begins its teardown.
+// That is the only way in which a link ends.
+type Link struct {
+	context *deviceContext
+	path    Path
+	id      uint32
+	source  sourceAddress
+	mtu     int
+	attach  wire.Attach
+	handler transport.Handler
+
+	sendQueue sendQueue
+	remote    remoteAccess
+	inflow    inflow
+	probe     probe
+	failure   failure
+	lastWQE   hardware.LastWQE
+
+	// setup keeps the teardown from freeing what the handshake is still connecting.
+	setup     sync.Mutex
+	qp        driver.QP // nil once destroyed
+	connected bool
+	lifeline  lifeline
+}
+
+// NewLink makes a queue pair for a path. The caller must call Start.
+func (s *Shard) NewLink(path Path) (*Link, error) {
+	name := soft.Name
+	if path.Transport == wire.RDMA {
+		name = path.Local.Device
+	}
+	c, err := s.acquire(path.Transport, name)
+	if err != nil {
+		return nil, err
+	}
+	l := &Link{context: c, path: path, id: c.lastID.Add(1), lastWQE: hardware.NewLastWQE()}
+	err = l.createQueuePair()
+	if path.Transport == wire.RDMA && (errors.Is(err, mem.ErrExhausted) || errors.Is(err, syscall.ENOMEM)) {
+		s.owner.FreeIdle()
+		err = l.createQueuePair()
+	}
+	if err != nil {
+		c.release()
+		return nil, err
+	}
+	s.owner.links.Add(1)
+	l.assemble()
+	return l, nil
+}
+
+func (l *Link) createQueuePair() (err error) {
+	c := l.context
+	if err := c.init(); err != nil {
+		return err
+	}
+	if err := l.findSource(); err != nil {
+		return err
+	}
+	l.qp, err = c.inline.CreateQP(c.memory.domain.PD(), driver.QPConfig{
+		Type: driver.RC, SendCQ: c.queue.CQ(), RecvCQ: c.queue.CQ(), SRQ: c.slots.srq,
+		Caps: driver.QPCaps{SendDepth: c.sizes.sendDepth, SendSGE: min(sendSGEs, c.attr.MaxSGE), Inline: c.sizes.inline},
+	})
+	if err != nil {
+		return fmt.Errorf("create queue pair: %w", err)
+	}
+	return nil
+}
+
+func (l *Link) findSource() error {
+	c := l.context
+	if local := l.path.Local; c.transport == wire.RDMA {
+		l.source, l.mtu = sourceAddress{local.Port, local.LID, local.GIDIndex, local.GID}, min(local.MTU, l.path.Remote.MTU)
+		return nil
+	}
+	port, err := c.device.Port(1)
+	if err != nil {
+		return err
+	}
+	table, err := c.device.GIDs(1)
+	if err != nil {
+		return err
+	}
+	if len(table) == 0 || port.State != driver.PortActive {
+		return fmt.Errorf("device %s has its port %v, with %d GIDs: %w", c.name, port.State, len(table), syscall.ENETDOWN)
+	}
+	l.source, l.mtu = sourceAddress{1, port.LID, table[0].Index, table[0].GID}, port.MTU
+	return nil
+}
+
+// assemble joins the link's parts to each other and to the device context.
+func (l *Link) assemble() {
+	c, has := l.context, l.context.attr.Capabilities
+	l.attach = wire.Attach{
+		GID: l.source.gid, QP: l.qp.Num(), PSN: mathrand.Uint32N(1 << 24), Conn: l.id,
+		Start: cmp.Or(c.shard.owner.config.Hooks.Start, mathrand.Uint32()), Nonce: make([]byte, wire.NonceSize),
+		Reads: min(c.attr.MaxReadsIn, c.attr.MaxReadsOut, maxReadsInFlight), Atomics: has.Has(driver.CapAtomics),
+	}
+	_, _ = rand.Read(l.attach.Nonce) // never fails
+	l.failure.transport, l.failure.tearDown = c.transport, l.tearDown
+	if device, ok := c.device.(*soft.Device); ok && c.transport == wire.TCP {
+		l.lifeline.stream = device.NewStream()
+	}
+
+	q, start := &l.sendQueue, transport.Ticket(l.attach.Start)
+	q.queued, q.posted, q.retired, q.signalled, q.reached = start, start, start, start, start
+	q.depth, q.shared, q.poll = transport.Ticket(c.sizes.sendDepth), c.send, c.queue
+	q.failure, q.remote, q.probe = &l.failure, &l.remote, &l.probe
+	q.coalescer = coalescer{packBurst: c.sizes.packBurst, chains: c.transport == wire.RDMA && !l.path.Stream}
+	q.framer = framer{
+		qp: l.qp, id: l.id, inline: l.qp.Caps().Inline, maxSGE: min(sendSGEs, c.attr.MaxSGE),
+		domain: c.memory.domain, shared: c.send, poll: c.queue, nextFrame: l.attach.Start,
+	}
+	l.remote = remoteAccess{
+		queue: q, memory: c.memory, windows: windowSet{closer: &c.memory.closer},
+		exactRegions: hardware.NeedsExactRegion(has), bindsMustLead: hardware.BindsMustLead(has),
+	}
+	if !has.Has(driver.CapWindows) {
+		l.remote.abilities.Windows = fmt.Errorf("device %s has no memory windows: %w", c.name, errors.ErrUnsupported)
+	}
+}
+
+// Parts is the link as the protocol sees it.
+func (l *Link) Parts() transport.Parts {
+	c := l.context
+	return transport.Parts{
+		Link: &l.sendQueue, SendLock: &l.sendQueue.mu, Queue: c.queue, Memory: c.memory, Remote: &l.remote, Limits: c.sizes.limits,
+	}
+}
+
+// Attach describes the queue pair to the peer.
+func (l *Link) Attach() *wire.Attach { return &l.attach }
+
+// Start has the link call handler, which ends it with Abort even if Start fails.
+func (l *Link) Start(handler transport.Handler) error {
+	l.handler, l.sendQueue.handler = handler, handler
+	c := l.context
+	c.router.add(l)
+	return cmp.Or(c.failure(), c.slots.grow(), c.failure())
+}
+
+// Connect takes the queue pair to RTS, after which frames may arrive.
+func (l *Link) Connect(theirs *wire.Attach) error {
+	l.setup.Lock()
+	defer l.setup.Unlock()
+	if err := l.failure.current(); err != nil {
+		return err
+	}
+	attr := l.attributes(theirs)
+	l.context.router.with(l.attach.QP, func(*Link) {
+		l.inflow.nextFrame = theirs.Start
+		if l.path.Transport == wire.TCP { // the handshake has just proved that path
+			l.inflow.state = expectFrames
+		}
+	})
+	l.sendQueue.mu.Lock()
+	l.sendQueue.framer.peerID, l.probe.peerNonce = theirs.Conn, theirs.Nonce
+	l.remote.abilities.Reads, l.remote.abilities.Atomics = attr.MaxReadsOut > 0, l.attach.Atomics && theirs.Atomics
+	l.sendQueue.mu.Unlock()
+	for state := driver.StateInit; state <= driver.StateRTS; state++ {
+		if err := driver.Advance(l.qp, driver.RC, state, attr); err != nil {
+			return err
+		}
+		l.connected = true
+	}
+	return nil
+}
+
+func (l *Link) attributes(theirs *wire.Attach) driver.QPAttr {
+	config := &l.context.shard.owner.config
+	reads := uint8(min(l.attach.Reads, theirs.Reads))
+	attr := driver.QPAttr{
+		Port: l.source.port, MTU: l.mtu, DestQP: theirs.QP, SendPSN: l.attach.PSN, RecvPSN: theirs.PSN,
+		MaxReadsIn: reads, MaxReadsOut: reads,
+		Timeout: hardware.AckTimeoutWithin(config.PeerTimeout / 2), Retries: hardware.Retries,
+		RNRRetries: hardware.RNRForever, MinRNRTimer: hardware.RNRTimer,
+		Access: driver.AccessRemoteRead | driver.AccessRemoteWrite,
+		Path:   driver.Address{Port: 1, Global: true, GID: theirs.GID, SourceIndex: l.source.index},
+	}
+	if l.attach.Atomics {
+		attr.Access |= driver.AccessRemoteAtomic
+	}
+	if l.path.Transport == wire.RDMA {
+		attr.Path = fabric.Address(l.path.Local, l.path.Remote, config.TrafficClass, config.ServiceLevel)
+	} else if l.lifeline.stream != nil {
+		attr.Path.GID = l.lifeline.stream.GID()
+	}
+	return attr
+}

@@ -1,0 +1,186 @@
+package rc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// memory is a device context's protection domain, and the pools and rings that serve it. It
+// implements transport.Memory.
+type memory struct {
+	domain *mem.Domain
+	budget *mem.Budget
+	limit  int
+	pins   bool // the device pins what is registered, as the soft device does not
+	pinned *mem.Pool
+	plain  *mem.Pool // the shard's
+	misses atomic.Uint64
+	closer deferredCloser
+
+	// arrivals takes short messages out of their receive slots. The poll lock guards it.
+	arrivals *mem.Ring
+	// staging is registered, and holds the parts of frames that are not the user's own buffers.
+	staging   *mem.Ring
+	stagingMu sync.Mutex
+
+	trimEvery uint32
+	tidyings  atomic.Uint32
+}
+
+func (t *Transport) limitFor(kind wire.Transport) int {
+	if kind == wire.RDMA {
+		return t.pinnedLimit
+	}
+	return cmp.Or(t.config.MaxPinned, defaultSoftPinned)
+}
+
+// explainPinning names the limit behind an exhausted budget.
+func (t *Transport) explainPinning(kind wire.Transport, err error) error {
+	switch {
+	case !errors.Is(err, mem.ErrExhausted):
+		return err
+	case kind == wire.RDMA && t.pinnedLimit < cmp.Or(t.config.MaxPinned, defaultPinned):
+		return &driver.MemlockError{Limit: t.memlock, Wanted: MinPinned}
+	}
+	return fmt.Errorf("%w within Config.MaxPinned of %d bytes", err, t.limitFor(kind))
+}
+
+func newMemory(c *deviceContext) (*memory, error) {
+	t := c.shard.owner
+	pd, err := c.device.AllocPD()
+	if err != nil {
+		return nil, fmt.Errorf("allocate protection domain: %w", err)
+	}
+	m := &memory{budget: t.pinned, limit: c.sizes.pinned, pins: c.transport == wire.RDMA, plain: c.shard.plain, trimEvery: 1}
+	m.closer.report = t.config.Report
+	if !m.pins {
+		m.budget = mem.NewBudget(math.MaxInt)
+	}
+	// No region has remote rights: a peer gets in only through a memory window.
+	var access driver.Access
+	if c.attr.Capabilities.Has(driver.CapWindows) {
+		access = driver.AccessWindowBind
+	}
+	m.domain = mem.NewPrivateDomain(pd, access, m.budget)
+	pool := mem.PoolConfig{Limit: max(m.limit, MinPinned), Access: driver.AccessLocalWrite, Domain: m.domain}
+	if c.sizes.fast {
+		pool.Arenas, pool.Node, m.trimEvery = true, mem.DeviceNode(c.name), slowTrim
+		if !t.lockLimited { // a writable grant then needs a region of its own
+			m.domain.RelaxOrdering()
+		}
+	}
+	m.pinned = mem.NewPool(pool)
+	if m.arrivals, err = mem.NewRing(receiveRingSize, driver.AccessLocalWrite, nil); err == nil {
+		m.staging, err = mem.NewRingOn(pool.Node, c.sizes.stagingRing, driver.AccessLocalWrite, m.domain)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.close())
+	}
+	return m, nil
+}
+
+// pooled reports whether n bytes may come from the pinned pool, which must serve others too.
+func (m *memory) pooled(n int) bool { return n <= max(m.limit/4, slotSize) }
+
+// Alloc returns pinned memory if the budget allows, and otherwise plain memory.
+func (m *memory) Alloc(n int) (*mem.Block, error) {
+	if m.pooled(n) {
+		if block, err := m.pinned.TryGet(n); err == nil {
+			return block, nil
+		}
+		m.misses.Add(1)
+	}
+	return m.plain.TryGet(n)
+}
+
+// TakeIdle returns only pinned memory.
+func (m *memory) TakeIdle(n int) *mem.Block {
+	if !m.pooled(n) {
+		return nil
+	}
+	return m.pinned.TakeIdle(n)
+}
+
+// AllocPlain takes from the shard's pool.
+func (m *memory) AllocPlain(n int) (*mem.Block, error) { return m.plain.TryGet(n) }
+
+// Register leaves unregistered what would take over half the budget, or is refused. That is then
+// copied, or pinned an extent at a time.
+func (m *memory) Register(block *mem.Block) {
+	if _, ok := block.Chunk().LKey(m.domain); ok {
+		return
+	}
+	if !m.pins || block.Chunk().Borrowed() || len(block.Bytes()) <= m.limit/2 {
+		_, _ = block.Chunk().Register(m.domain)
+	}
+}
+
+// copyOut moves data out of its receive slot, under the poll lock. Only the pool aligns it to a page.
+func (m *memory) copyOut(data []byte, aligned bool) (block *mem.Block, err error) {
+	if !aligned {
+		block = m.arrivals.Cut(len(data))
+	}
+	if block == nil {
+		if block, err = m.plain.TryGet(len(data)); err != nil {
+			return nil, err
+		}
+	}
+	copy(block.Bytes(), data)
+	return block, nil
+}
+
+// registerAlone makes a region for one use. If partial, that is as much of the start of data as the
+// memlock limit allows, within reason.
+func (m *memory) registerAlone(data []byte, access driver.Access, partial bool) (region driver.MR, n int, err error) {
+	m.closer.flush() // the regions that wait there count against the limit
+	n = len(data)
+	if partial {
+		n = min(n, maxExtentPin)
+	}
+	for {
+		region, err = m.domain.PD().Register(data[:n], access)
+		if err == nil || !partial || n/4 < minExtentPin {
+			return region, n, err
+		}
+		n /= 4
+	}
+}
+
+func (m *memory) trim(now bool) error {
+	m.budget.Relax()
+	if m.tidyings.Add(1)%m.trimEvery != 0 && !now {
+		return nil
+	}
+	return m.pinned.Trim()
+}
+
+// usage is called under the poll lock, or after close.
+func (m *memory) usage() Usage {
+	u := Usage{Registered: m.domain.Registered()}
+	u.addPool(m.pinned.Stats())
+	u.addPool(m.arrivals.Stats())
+	m.stagingMu.Lock()
+	defer m.stagingMu.Unlock()
+	u.addPool(m.staging.Stats())
+	return u
+}
+
+// close leaves mapped the blocks that are still held.
+func (m *memory) close() error {
+	m.closer.wait()
+	var err error
+	for _, ring := range []*mem.Ring{m.arrivals, m.staging} {
+		if ring != nil {
+			err = errors.Join(err, ring.Close())
+		}
+	}
+	return errors.Join(err, m.pinned.Close(), m.domain.Close(), m.domain.PD().Close())
+}

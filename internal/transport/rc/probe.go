@@ -1,0 +1,53 @@
+package rc
+
+import (
+	"context"
+
+	"github.com/verbena-rdma/verbena/internal/completion"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// A probe is the first frame each way, which shows that the path works. The send lock guards it.
+type probe struct {
+	peerNonce []byte
+	received  bool  // the peer's
+	ended     error // the link's final cause
+	changed   completion.Cond
+}
+
+// arrived is called by the poller.
+func (p *probe) arrived(q *sendQueue) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p.received = true
+	p.changed.Broadcast()
+}
+
+// Probe sends the peer its nonce and waits for ours, or else returns the context's cause. On a NIC the
+// frame fills a packet, since a path can pass small packets and drop full ones.
+func (l *Link) Probe(ctx context.Context) error {
+	q, p := &l.sendQueue, &l.probe
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if p.ended != nil {
+		return p.ended
+	}
+	f := q.Next(wire.KindProbe, 0)
+	f.Confirm, f.Body = true, append(f.Body, p.peerNonce...)
+	if l.path.Transport == wire.RDMA {
+		f.Body = append(f.Body, make([]byte, l.mtu)...)
+	}
+	ticket := f.Ticket
+	q.Push(transport.Now) // the wait below polls
+	for l.failure.stopping.Load() || !p.received || !q.Reached(ticket) {
+		if p.ended != nil {
+			return p.ended
+		}
+		if p.changed.Wait(ctx, q.poll, &q.mu) != nil {
+			return context.Cause(ctx)
+		}
+	}
+	q.Shrink() // the request has room for a packet, which an idle link should not keep
+	return nil
+}

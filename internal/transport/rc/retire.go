@@ -1,0 +1,93 @@
+package rc
+
+import (
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
+)
+
+// complete handles the send completions in a run, under the poll lock, and posts what they make room for.
+func (q *sendQueue) complete(run []driver.WC) {
+	q.mu.Lock()
+	before := q.retired
+	for i := range run {
+		// The queue pair's number may have been another link's.
+		if id := run[i].ID; requestOp(id) != driver.OpRecv && uint32(id>>idLinkShift)&idLinkMask == q.framer.id&idLinkMask {
+			q.retire(&run[i])
+		}
+	}
+	q.releaseViews()
+	q.shared.entries.give(int(q.retired - before))
+	if q.waiting.head == nil && !q.dueCompletion() {
+		q.coalescer.caughtUp()
+	}
+	if q.retired != before {
+		q.probe.changed.Broadcast()
+		q.handler.Progress()
+	}
+	q.Push(transport.Soon)
+	q.mu.Unlock()
+}
+
+// retire ends a request, and the unsignalled ones before it.
+func (q *sendQueue) retire(wc *driver.WC) {
+	ticket := transport.Ticket(wc.ID)
+	if count := ticket - q.retired; count == 0 || count > q.posted-q.retired {
+		return
+	}
+	var err error
+	if wc.Status == driver.StatusSuccess {
+		q.reached = ticket
+	} else {
+		err = q.failure.requestFailed(wc)
+	}
+	q.retired = ticket
+	for r := q.inFlight.head; r != nil && int32(ticket-r.Ticket) >= 0; r = q.inFlight.head {
+		q.finish(q.inFlight.pop(), err)
+	}
+}
+
+// finish ends a request that the device has let go of. The caller then calls releaseViews.
+func (q *sendQueue) finish(r *request, err error) {
+	if r.op == driver.OpSend {
+		q.released = append(q.released, r.Views...)
+		clear(r.Views)
+		r.Views = r.Views[:0]
+		if r.staging != nil {
+			q.framer.unstage(r)
+		}
+	} else {
+		if r.op == driver.OpRead && err == nil && len(r.sges) > 0 {
+			q.bytesRead += uint64(r.sges[0].Length)
+		}
+		q.remote.finish(r, err)
+	}
+	q.spare.put(r)
+}
+
+func (q *sendQueue) releaseViews() {
+	if len(q.released) > 0 {
+		mem.UnrefAll(q.released)
+		q.released = q.released[:0]
+	}
+}
+
+// abandon fails the requests that are left when the link has ended. Unless the queue pair was
+// destroyed, the device may still reach their memory, and they keep it for good.
+func (q *sendQueue) abandon(cause error, destroyed bool) {
+	if destroyed {
+		for _, list := range [...]*requestList{&q.inFlight, &q.waiting} {
+			for list.head != nil {
+				q.finish(list.pop(), cause)
+			}
+		}
+		q.releaseViews()
+		q.shared.entries.give(int(q.posted - q.retired))
+	} else {
+		q.remote.Abandon(cause)
+		q.inFlight, q.waiting = requestList{}, requestList{}
+	}
+	q.queued, q.posted = q.retired, q.retired
+	q.spare, q.released, q.framer.wrs = requestCache{}, nil, nil
+	q.noteBacklog()
+}

@@ -1,0 +1,225 @@
+package rc
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/completion"
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// A wr_id holds its request's operation, since a failed completion does not. For a request of a send
+// queue the rest is the low bits of the link's id and the request's ticket; for a receive it is the slot.
+const (
+	idOpShift   = 56
+	idLinkShift = 32
+	idLinkMask  = 1<<(idOpShift-idLinkShift) - 1
+)
+
+func requestID(op driver.Op, link, number uint32) uint64 {
+	return uint64(op)<<idOpShift | uint64(link&idLinkMask)<<idLinkShift | uint64(number)
+}
+
+func requestOp(id uint64) driver.Op { return driver.Op(id >> idOpShift) }
+
+// A router takes a completion queue's entries to their links. It is the queue's completion.Sink, and
+// the poll lock guards it.
+type router struct {
+	poll   sync.Locker
+	slots  *receiveQueue
+	memory *memory
+	send   *sendResources
+	failed func(error) // records the failure of the whole context
+
+	links    map[uint32]*Link // by queue pair number
+	recent   *Link            // the last one looked up
+	failures map[driver.Status]uint64
+	arrivals [completion.PollBatch]transport.Arrival
+}
+
+func newRouter(c *deviceContext) *router {
+	return &router{
+		slots: c.slots, memory: c.memory, send: c.send, failed: c.noteFailure,
+		links: map[uint32]*Link{}, failures: map[driver.Status]uint64{},
+	}
+}
+
+// Complete handles one poll's completions, a run for one queue pair at a time.
+func (r *router) Complete(completions []driver.WC) (more bool) {
+	for len(completions) > 0 {
+		n := 1
+		for n < len(completions) && completions[n].QP == completions[0].QP {
+			n++
+		}
+		r.route(r.linkOf(completions[0].QP), completions[:n])
+		completions = completions[n:]
+	}
+	r.slots.repost()
+	r.send.serve()
+	return false
+}
+
+// route handles the completions of one link, which is nil if it is gone.
+func (r *router) route(l *Link, run []driver.WC) {
+	var violation error
+	arrived, sent := 0, false
+	for i := range run {
+		wc := &run[i]
+		if wc.Status != driver.StatusSuccess {
+			r.failures[wc.Status]++
+		}
+		if requestOp(wc.ID) != driver.OpRecv {
+			sent = true
+		} else if ok, err := r.receive(l, wc, &r.arrivals[arrived]); ok {
+			arrived++
+		} else if err != nil {
+			violation, l.inflow.state = err, dropFrames
+		}
+	}
+	if arrived > 0 {
+		l.handler.Receive(r.arrivals[:arrived])
+	}
+	if violation != nil {
+		l.failure.abort(transport.Definite, violation)
+	}
+	if sent && l != nil {
+		l.sendQueue.complete(run)
+	}
+}
+
+// receive fills in a, if a receive completion has a frame for the link's handler.
+func (r *router) receive(l *Link, wc *driver.WC, a *transport.Arrival) (ok bool, err error) {
+	slot := uint32(wc.ID)
+	if l != nil {
+		ok, err = l.parse(wc, r.slots.data(slot), &a.Frame)
+	}
+	a.Block, a.Copied = nil, false
+	if ok && a.Kind == wire.KindData {
+		if a.Block = r.slots.lend(slot, len(a.Payload)); a.Block != nil {
+			return true, nil
+		}
+	}
+	r.slots.recycle(slot)
+	if ok && (a.Kind == wire.KindData || a.Kind == wire.KindPack) {
+		size, total := len(a.Payload), len(a.Payload)+len(a.Header)
+		if a.Block, err = r.memory.copyOut(a.Payload[:total], a.Kind == wire.KindData && size >= wire.AlignedFrom); err != nil {
+			return false, err
+		}
+		a.Payload, a.Header, a.Copied = a.Block.Bytes()[:size], a.Block.Bytes()[size:], a.Kind == wire.KindData
+	}
+	return ok, err
+}
+
+// An inflow checks that a link's frames are its own and in order. The poll lock guards it.
+type inflow struct {
+	state     inflowState
+	nextFrame uint32 // the number that the peer's next frame must have
+}
+
+type inflowState uint8
+
+const (
+	expectProbe inflowState = iota
+	expectFrames
+	dropFrames // the peer has broken a rule
+)
+
+// recentLinks is how far back an id may lie to be taken for an earlier link's, on a device that keeps
+// a destroyed queue pair's completions and reuses its number.
+const recentLinks = 1 << 20
+
+// parse decodes a receive into f, and reports whether that is a frame for the handler.
+func (l *Link) parse(wc *driver.WC, slot []byte, f *wire.Frame) (ok bool, err error) {
+	in := &l.inflow
+	switch {
+	case wc.Status != driver.StatusSuccess:
+		_ = l.failure.requestFailed(wc) // no future waits for a receive
+		return false, nil
+	case in.state == dropFrames:
+		return false, nil
+	case wc.Op != driver.WCRecv || wc.Flags&driver.WCHasInvalidated != 0:
+		return false, wire.Violation("it used an operation that the protocol does not")
+	}
+	err = f.Parse(slot[:wc.Length])
+	switch {
+	case wc.Length >= wire.TrailerSize && l.id-f.Conn-1 < recentLinks:
+		return false, nil
+	case err != nil:
+		return false, err
+	case f.Conn != l.id || f.Sequence != in.nextFrame || (in.state == expectProbe) != (f.Kind == wire.KindProbe):
+		return false, wire.Violation(fmt.Sprintf("frame %d of kind %d for connection %d, where frame %d for connection %d was due",
+			f.Sequence, f.Kind, f.Conn, in.nextFrame, l.id))
+	}
+	in.nextFrame++
+	if f.Kind != wire.KindProbe {
+		return true, nil
+	}
+	if !bytes.HasPrefix(f.Payload, l.attach.Nonce) {
+		return false, wire.Violation("its probe has the wrong nonce")
+	}
+	in.state = expectFrames
+	l.probe.arrived(&l.sendQueue)
+	return false, nil
+}
+
+func (r *router) linkOf(qp uint32) *Link {
+	if r.recent == nil || r.recent.attach.QP != qp {
+		r.recent = r.links[qp]
+	}
+	return r.recent
+}
+
+// Fail ends the context and its links.
+func (r *router) Fail(err error) {
+	r.failed(err)
+	for _, l := range r.links {
+		l.failure.abort(transport.Refused, err)
+	}
+}
+
+// The methods below take the poll lock themselves.
+
+func (r *router) add(l *Link) {
+	r.poll.Lock()
+	defer r.poll.Unlock()
+	r.links[l.attach.QP], r.recent = l, nil
+	r.slots.links = len(r.links)
+}
+
+// remove stops routing to a link, before its queue pair's number can be reused.
+func (r *router) remove(l *Link) {
+	r.poll.Lock()
+	defer r.poll.Unlock()
+	delete(r.links, l.attach.QP)
+	r.slots.links, r.recent = len(r.links), nil
+}
+
+func (r *router) with(qp uint32, visit func(*Link)) {
+	r.poll.Lock()
+	defer r.poll.Unlock()
+	if l := r.linkOf(qp); l != nil {
+		visit(l)
+	}
+}
+
+func (r *router) each(visit func(*Link)) {
+	r.poll.Lock()
+	defer r.poll.Unlock()
+	for _, l := range r.links {
+		visit(l)
+	}
+}
+
+// failureCounts counts the failed completions, by the text of their status.
+func (r *router) failureCounts() map[string]uint64 {
+	r.poll.Lock()
+	defer r.poll.Unlock()
+	counts := map[string]uint64{}
+	for status, n := range r.failures {
+		counts[status.String()] = n
+	}
+	return counts
+}

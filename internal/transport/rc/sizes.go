@@ -1,0 +1,160 @@
+package rc
+
+import (
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// Memory.
+const (
+	// MinPinned is the least that a pinned pool can work with.
+	MinPinned = 1 << 20
+	// A NIC may pin this much by default, so that a message of 256 MiB is registered only once.
+	defaultPinned = 1 << 30
+	// The soft device pins nothing, but its pools are bounded too.
+	defaultSoftPinned = 256 << 20
+	// roomyPinned is the limit from which deep queues, which a NIC pins too, are affordable.
+	roomyPinned = 64 << 20
+
+	// slotSize is the longest frame, in whole pages.
+	slotSize = (wire.MaxFrame + 4095) &^ 4095
+	// receiveRingSize holds one poll's worth of full packs.
+	receiveRingSize = 256 << 10
+	// The staging ring has room for between this many of the longest frames.
+	minStagingSlots, maxStagingSlots = 2, 8
+
+	// A pin for one extent is at most maxExtentPin, and is not worth trying below minExtentPin.
+	maxExtentPin, minExtentPin = 4 << 20, 32 << 10
+	// slowTrim is how many rounds of tidying pass between trims of a fast NIC's pool, since memory
+	// that is given back costs a registration when the next burst comes.
+	slowTrim = 8
+)
+
+// Queues. The sizes of a NIC's are one short of a power of two, which mlx5 would double.
+const (
+	// linkDelay is the round trip, with both hosts' work, that a link's queues should cover.
+	linkDelay = 10 * time.Microsecond
+	// windowDelay is how long the largest credit window lasts on the wire.
+	windowDelay = time.Millisecond
+	// typicalFrame turns bytes in flight into requests.
+	typicalFrame = 4 << 10
+
+	minSendDepth, maxSendDepth = 32, 256
+	// The soft device makes its queues on demand, so depth costs it nothing.
+	softSendDepth = 128
+	sendSGEs      = 8
+	nicInline     = 128
+	softInline    = 512
+	// maxReadsInFlight is how many reads and atomics a queue pair has outstanding.
+	maxReadsInFlight = 16
+	// maxRequest is the longest read or write that is one request. Every device takes it.
+	maxRequest = 1 << 20
+	// maxChain bounds the requests of one doorbell, and so the memory for describing them.
+	maxChain = 128
+
+	smallCQ, largeCQ = 8191, 65535
+	// softCQ is more than busy connections use. With few entries to go round, each would cost the
+	// soft device an ack and a write of its own.
+	softCQ = 1 << 20
+
+	// A device context has at least usualSlots receive slots, if its budget allows, and one more for
+	// each connection up to connSlots, since each can hold one with a frame that is half received.
+	// A fast NIC's grow to maxSlots when they run low.
+	minSlots, usualSlots, connSlots, maxSlots = 2, 64, 511, 4095
+	// maxRepost is how many consumed slots wait to be posted again with one call.
+	maxRepost = 32
+
+	minWindowLimit, maxWindowLimit = 4 << 20, 32 << 20
+	minWindowGrowth                = 64 << 20
+)
+
+// What a peer can make us hold.
+const (
+	// maxQueued bounds the answers that we owe a peer which takes none.
+	maxQueued = 1 << 16
+	// maxOffers bounds the memory windows that a peer's Pulls can make us bind.
+	maxOffers = 1024
+)
+
+// Coalescing. A burst is a run of doorbells for messages, with nothing received in between and no
+// moment at which the device had caught up. Only in a burst does a message wait for the next ones.
+const (
+	// packBurst is the burst from which a pack stays open for more messages.
+	packBurst = 3
+	// sharedMemoryPackBurst is the same where a pack costs far less than the wake-up of waiting.
+	sharedMemoryPackBurst = 64
+	// chainBurst is the burst from which longer messages share a doorbell, until they are
+	// chainFrames or have chainBytes.
+	chainBurst  = 32
+	chainFrames = 16
+	chainBytes  = 64 << 10
+)
+
+// lendLimit is how many receive slots may be with readers for a message of this size to keep its own.
+// Beyond that it is copied, so that short messages which are held waste a bounded amount of memory.
+func lendLimit(size, slotCapacity int) int {
+	if size >= slotSize/4 {
+		return math.MaxInt
+	}
+	return min(8+size/32, slotCapacity)
+}
+
+// sizes are those of one device context.
+type sizes struct {
+	pinned       int
+	fast         bool // a NIC that deep queues are both useful and affordable for
+	cqEntries    int
+	sendDepth    int
+	inline       int
+	baseSlots    int
+	slotCapacity int
+	stagingRing  int
+	packBurst    int
+	limits       transport.Limits
+}
+
+// sizesFor fits a device context to its device, its link's speed, and its share of pinned memory.
+func sizesFor(kind wire.Transport, attr driver.DeviceAttr, gbps float64, pinned, shards int) sizes {
+	s := sizes{
+		pinned: pinned, cqEntries: softCQ, sendDepth: softSendDepth, inline: softInline,
+		baseSlots: usualSlots, slotCapacity: connSlots, packBurst: packBurst,
+		limits: transport.Limits{Window: minWindowLimit, Frames: math.MaxInt, Growth: minWindowGrowth},
+	}
+	switch kind {
+	case wire.SHM: // more bytes in flight would only fall out of the cache
+		s.packBurst, s.limits.Frames = sharedMemoryPackBurst, 0
+	case wire.RDMA:
+		s.cqEntries, s.sendDepth, s.inline = smallCQ, minSendDepth, nicInline
+		s.followLink(gbps)
+	default:
+	}
+	s.cqEntries = min(s.cqEntries, attr.MaxCQEntries)
+	s.sendDepth = min(s.sendDepth, attr.MaxQPDepth)
+	frames := pinned / slotSize / shards
+	s.slotCapacity = min(s.slotCapacity, attr.MaxSRQDepth, s.cqEntries/2, max(frames/2, minSlots))
+	s.baseSlots = max(min(s.baseSlots, s.slotCapacity/2), minSlots)
+	s.stagingRing = min(max(frames/16, minStagingSlots), maxStagingSlots) * slotSize
+	if kind == wire.RDMA {
+		s.limits.Frames = s.baseSlots // so that one sender cannot empty the shared receive queue
+	}
+	return s
+}
+
+func (s *sizes) followLink(gbps float64) {
+	bytesIn := func(d time.Duration) int { return int(gbps / 8 * float64(d)) }
+	frames := bytesIn(linkDelay) / typicalFrame
+	s.fast = frames >= minSendDepth/8 && s.pinned >= roomyPinned
+	if !s.fast {
+		return
+	}
+	s.sendDepth = min(max(1<<bits.Len(uint(frames)), minSendDepth), maxSendDepth)
+	s.baseSlots = max(2*s.sendDepth, usualSlots)
+	s.cqEntries, s.slotCapacity = largeCQ, maxSlots
+	s.limits.Window = min(max(bytesIn(windowDelay), minWindowLimit), maxWindowLimit)
+	s.limits.Growth = max(s.pinned/4, minWindowGrowth)
+}

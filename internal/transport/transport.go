@@ -1,0 +1,134 @@
+// Package transport is the seam between the channel's protocol and the ways to carry it. A
+// transport gives each connection a [Link], which carries frames in order and without loss, and
+// calls that connection's [Handler].
+//
+// # Locks
+//
+// Two locks cross the seam. The poll lock is that of the link's completion queue, and is held by
+// whoever polls. The send lock belongs to the link, guards all that leaves on it, and is taken after
+// the poll lock. Each method below says which it needs. No method that runs under either lock
+// blocks.
+package transport
+
+import (
+	"sync"
+
+	"github.com/verbena-rdma/verbena/internal/completion"
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// Parts is all that a transport gives a connection.
+type Parts struct {
+	Link     Link
+	SendLock *sync.Mutex
+	// Queue is what a goroutine polls or sleeps on while it waits for the link.
+	Queue  *completion.Queue
+	Memory Memory
+	// Remote is nil if the transport cannot reach the peer's memory.
+	Remote Remote
+	Limits Limits
+}
+
+// A Link is the sending side of a connection. Every method but Abort needs the send lock.
+type Link interface {
+	// Next appends a blank frame to the queue, which the caller fills in before it calls the link
+	// again. Size is the length of its payload. Next always succeeds, so that a control frame never
+	// waits; a caller that can wait checks Room first.
+	Next(kind wire.Kind, size int) *Frame
+	// Last returns the last frame in the queue, if it has not left and may still be added to.
+	Last() *Frame
+	// Room reports whether a frame that was appended now would find a send slot. It is false for
+	// good once the link has failed.
+	Room() bool
+	// Push sends what is queued, as far as resources allow; the rest follows without another call.
+	// If it returns true, a caller that is not a poller calls Queue.Poll after it has unlocked.
+	Push(Urgency) (poll bool)
+	// Reached reports whether the peer's device has the frame with this ticket, and all before it.
+	// The frame must have asked for that with Confirm.
+	Reached(Ticket) bool
+	// Stats takes a snapshot of the link's counters.
+	Stats() Stats
+	// Shrink frees the memory that a busy spell left behind.
+	Shrink()
+	// Abort stops the link, and starts its teardown unless that has begun. It may be called under
+	// any lock or none, and often: the most certain cause is the one that Handler.Ended is given.
+	Abort(Certainty, error)
+}
+
+// Urgency says whether Push may hold messages back.
+type Urgency bool
+
+// The urgencies.
+const (
+	// Now sends everything.
+	Now Urgency = true
+	// Soon lets messages wait for more to share their doorbell, but only behind a completion that is due.
+	Soon Urgency = false
+)
+
+// A Handler is the protocol's side of a link.
+type Handler interface {
+	// Receive handles frames that have arrived, in order. It runs under the poll lock alone.
+	Receive(frames []Arrival)
+	// Stamp gives what the frames that are about to leave say about credit: the count and the flags
+	// for their trailers, and the window for a credit frame. It runs under the send lock.
+	Stamp() (consumed uint32, flags wire.Flags, window int)
+	// Progress says that the peer's device has answered, so that there may be Room, and tickets may
+	// have been Reached. It runs under both locks.
+	Progress()
+	// Completed gives the outcome of an operation, whose memory has been released. It runs under the
+	// send lock.
+	Completed(op *Operation, err error)
+	// Ended says why the link has ended, after its last frame was received. It returns the error
+	// for the operations that are left, and must have ended every call of Remote.Pin. It runs on the
+	// teardown's goroutine, with no lock.
+	Ended(cause error) (leftovers error)
+	// Freed follows Ended, once the peer can reach no memory and the link has released all that it held.
+	Freed()
+}
+
+// Memory is where a link's buffers come from. Its methods need no lock.
+type Memory interface {
+	// Alloc returns n bytes that the link can send in place, or else bytes that it will copy. It may
+	// map and register memory.
+	Alloc(n int) (*mem.Block, error)
+	// TakeIdle is Alloc for a poller. It returns nil where Alloc would make a system call.
+	TakeIdle(n int) *mem.Block
+	// AllocPlain returns n bytes without registering them, which makes it quick enough for a poller.
+	AllocPlain(n int) (*mem.Block, error)
+	// Register lets the link use a block from elsewhere in place, if that leaves room for others. It
+	// may take long the first time.
+	Register(*mem.Block)
+}
+
+// Limits say how far a receiver should grow its credit window to fill the link.
+type Limits struct {
+	// Window is the largest credit window that is of use.
+	Window int
+	// Frames is how many frames the receiver can take without being polled. Zero means that the link
+	// has no latency to cover, so that only a large message gains from a larger window.
+	Frames int
+	// Growth bounds the growth of all the endpoint's windows together.
+	Growth int
+}
+
+// Stats counts the work of a link.
+type Stats struct {
+	Doorbells   uint64
+	BytesCopied uint64 // of payload that could not be sent in place
+	BytesRead   uint64 // from the peer's memory
+	InFlight    int    // requests
+}
+
+// Certainty ranks the signs of one failure, which arrive in any order. Among equals the first counts.
+type Certainty uint8
+
+// The ranks, from the least certain.
+const (
+	Symptom  Certainty = iota // a request was flushed
+	Silence                   // the path is dead
+	Departed                  // the peer's socket is closed
+	Refused                   // the device failed a call, which an event may explain
+	Definite
+)
