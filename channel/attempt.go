@@ -33,7 +33,10 @@ func (b *backend) InvalidateCandidates() { b.shard.InvalidateCandidates() }
 
 // Prepare makes a link, and a connection on it, that are ready to meet the peer's.
 func (b *backend) Prepare(path handshake.Path) (handshake.Attempt, error) {
-	link, err := b.shard.NewLink(rc.Path{Transport: path.Transport, Local: path.Local, Remote: path.Remote, Stream: b.stream})
+	link, err := b.shard.NewLink(rc.Path{
+		Transport: path.Transport, Local: path.Local, Remote: path.Remote,
+		Stream: b.stream, BareFrames: path.Features.Has(wire.FeatureBareFrames),
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.
 		Timeout:    settings.HandshakeTimeout,
 		Limits:     handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
 		Host:       ep.host,
-		Features:   wire.Features{wire.FeaturePullAhead},
+		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames},
 		MaxVersion: settings.hooks.MaxVersion,
 	}
 	if transport != Auto {

@@ -15,8 +15,7 @@ import (
 // longer than both the window and 64 KiB also waits for the peer's Recv. If Send returns the
 // context's error, nothing is delivered and the connection stays usable.
 func (c *Conn) Send(ctx context.Context, b buffer.Buffer) error {
-	views := [1]mem.View{mem.Buffer(b).Take("Send")}
-	return c.opError("send", c.session.Sender.Send(ctx, nil, views[:]))
+	return c.opError("send", c.session.Sender.SendView(ctx, mem.Buffer(b).Take("Send")))
 }
 
 // SendMessage is Send for a header of up to MaxHeaderSize bytes, which is copied, and any number

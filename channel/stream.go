@@ -150,10 +150,9 @@ func (s *Stream) sendOneRead(r io.Reader) (int, error) {
 		return 0, err
 	}
 	b.Truncate(n)
-	views := [1]mem.View{mem.Buffer(b).Share("ReadFrom")}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if err := c.session.Sender.Send(context.Background(), nil, views[:]); err != nil {
+	if err := c.session.Sender.SendView(context.Background(), mem.Buffer(b).Share("ReadFrom")); err != nil {
 		return 0, c.opError("write", err)
 	}
 	return n, err

@@ -12,7 +12,7 @@ import (
 func callgrindFlags(output string) []string {
 	return []string{
 		"valgrind", "-q", "--tool=callgrind", "--instr-atstart=no", "--collect-bus=yes", "--collect-systime=yes",
-		"--compress-strings=no", "--compress-pos=no", "--vgdb=no", "--callgrind-out-file=" + output,
+		"--compress-strings=no", "--compress-pos=no", "--vgdb=no", "--fair-sched=yes", "--callgrind-out-file=" + output,
 	}
 }
 

@@ -132,7 +132,7 @@ func (q *Queue) Unlock() { q.mu.Unlock() }
 // Poll polls once, unless another goroutine is doing so, as a waiter would that then leaves.
 func (q *Queue) Poll() {
 	q.spinners.count.Add(1)
-	q.deferredArm.visit(clock())
+	q.visit()
 	if q.mu.TryLock() {
 		q.poll()
 		q.mu.Unlock()

@@ -1,6 +1,7 @@
 package completion
 
 import (
+	"math"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -10,12 +11,13 @@ import (
 
 // spinners is what the goroutines that poll one queue share.
 type spinners struct {
-	count   atomic.Int32
-	most    int32
-	backOff backOff
-	posted  atomic.Bool // another goroutine has posted a request, since a spinner last looked
-	sharing atomic.Bool // that happened during the last spin, so spinners may be in its way
-	crowded atomic.Bool // goroutines that never block have every processor
+	count    atomic.Int32
+	most     int32
+	sliceEnd atomic.Int64 // see sliceYield
+	backOff  backOff
+	posted   atomic.Bool // another goroutine has posted a request, since a spinner last looked
+	sharing  atomic.Bool // that happened during the last spin, so spinners may be in its way
+	crowded  atomic.Bool // goroutines that never block have every processor
 }
 
 // Posted tells spinners of another goroutine's request, whose answer may be what they wait for.
@@ -50,21 +52,23 @@ func (q *Queue) leave(likelyBack bool) {
 
 // A spin is the clock of one call of pollUntil.
 type spin struct {
-	since, yielded time.Duration
-	restarts       int
-	shared         bool
+	limit                  time.Duration
+	since                  time.Duration // what is past counts from here
+	yielded, yieldedThread time.Duration
+	restarts               int
+	shared                 bool // another goroutine has posted meanwhile
 }
 
 func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended bool) {
 	s, wake := &q.spinners, &q.channel.watchdog.wake
-	limit := q.waiting.Spin
+	now := q.visit()
+	t := spin{limit: q.waiting.Spin, since: now, yielded: now, yieldedThread: now}
 	if q.waiting.adaptive() {
-		limit = wake.spinLimit()
+		t.limit = wake.spinLimit()
+	} else if q.waiting.BusyPoll {
+		t.limit = math.MaxInt64
 	}
-	now := clock()
-	t := spin{since: now, yielded: now}
 	for {
-		q.deferredArm.visit(now)
 		working := q.pollRound(c, seen)
 		if ended = c.changes.Load() != seen; ended {
 			break
@@ -72,9 +76,9 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 		if q.handoff.pass() || isClosed(done) {
 			return false
 		}
-		now = clock()
+		now = q.visit()
 		t.restartIf(working, s, now)
-		if now-t.since >= limit && !q.waiting.BusyPoll {
+		if now-t.since >= t.limit {
 			q.channel.watchdog.measure(now)
 			break
 		}
@@ -85,7 +89,7 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 	if s.sharing.Load() != t.shared {
 		s.sharing.Store(t.shared)
 	}
-	if ended && wake.prompt(now-t.since) {
+	if waited := now - t.since; ended && (waited < minSpin/2 || wake.prompt(waited)) {
 		s.backOff.prompt()
 	} else {
 		s.backOff.late(ended)
@@ -93,11 +97,24 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 	return ended
 }
 
+// visit is called now and then by a goroutine that polls, and gives the time.
+func (q *Queue) visit() (now time.Duration) {
+	now = clock()
+	q.deferredArm.visit(now)
+	if s := &q.spinners; int64(now) >= s.sliceEnd.Load() {
+		running := int64(now)-s.sliceEnd.Swap(int64(now+sliceYield)) < int64(sliceYield)
+		if running && q.deferredArm.active.Load() && !s.crowded.Load() {
+			now = s.gosched(now)
+		}
+	}
+	return now
+}
+
 // restartIf leaves out of a spin the time in which it did a soft device's copying, and that before
 // another goroutine's request.
 func (t *spin) restartIf(working bool, s *spinners, now time.Duration) {
 	if working {
-		t.since, t.restarts = now, 0
+		t.since, t.yieldedThread, t.restarts = now, now, 0
 	}
 	if s.posted.Load() {
 		s.posted.Store(false)
@@ -109,24 +126,38 @@ func (t *spin) restartIf(working bool, s *spinners, now time.Duration) {
 	}
 }
 
-// yield lets other goroutines run, if it is time to. It reports false if the spinner should park instead.
+// yield lets other threads and goroutines run, if it is time to. It reports false if the spinner should
+// park instead.
 func (q *Queue) yield(t *spin, now time.Duration) bool {
-	s, since := &q.spinners, now-t.yielded
-	inTheWay := q.handoff.woken.Load() > 0 || !t.shared && s.sharing.Load()
-	if since < lateYield && (!inTheWay || since < eagerYield && t.yielded != t.since) {
+	if now-t.yieldedThread >= threadYield {
+		t.yieldedThread = now
+		epoll.YieldThread()
+	}
+	s, every := &q.spinners, min(t.limit/2, lateYield)
+	if q.handoff.woken.Load() > 0 || !t.shared && s.sharing.Load() {
+		every = eagerYield
+		if t.yielded == t.since {
+			every = 0
+		}
+	}
+	if now-t.yielded < every {
 		return true
 	}
 	if s.crowded.Load() && !q.waiting.BusyPoll {
 		return false
 	}
-	if now-t.since >= lateYield {
-		epoll.YieldThread() // the peer, or the kernel's work for it, may be waiting for this core
-	}
+	t.yielded = s.gosched(now)
+	return true
+}
+
+// gosched yields, and gives the time after that.
+func (s *spinners) gosched(now time.Duration) time.Duration {
 	runtime.Gosched()
-	if t.yielded = clock(); t.yielded-now > crowdedYield {
+	after := clock()
+	if after-now > crowdedYield {
 		s.crowded.Store(true)
 	}
-	return true
+	return after
 }
 
 func isClosed(done <-chan struct{}) bool {

@@ -40,10 +40,16 @@ const (
 	maxRestarts = 4
 )
 
-// Yielding. A yield wakes an idle thread, which costs more than a round trip, so a spinner yields
-// early only where it is known to be in some goroutine's way.
+// Yielding. runtime.Gosched wakes an idle thread, which costs more than a round trip.
 const (
-	eagerYield, lateYield = 2 * time.Microsecond, 10 * time.Microsecond
+	// So a spinner calls it every eagerYield only if it is known to be in some goroutine's way, and
+	// otherwise half-way through its spin, or after lateYield.
+	eagerYield, lateYield = 2 * time.Microsecond, 50 * time.Microsecond
+	// The runtime preempts a goroutine that has run for 10 ms. If it finds that one in a call into C, it
+	// takes its processor, and then wakes its monitor every 20 µs. Yielding before that is far cheaper.
+	sliceYield = 4 * time.Millisecond
+	// threadYield is how often a spinner lets the kernel run another thread, which may be the peer.
+	threadYield = 8 * time.Microsecond
 	// A yield that takes longer than crowdedYield waited for a goroutine to be preempted. Parking is
 	// quicker than that, so spinners stop yielding until a park has been as short as uncrowdedPark.
 	crowdedYield, uncrowdedPark = 5 * time.Millisecond, time.Millisecond

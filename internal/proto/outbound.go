@@ -64,7 +64,7 @@ func (o *Outbounds) SendingUpTo(last uint32) bool {
 
 // Announce starts a message, and takes the references of its views. It is lazy if it has a verdict,
 // which the caller keeps until that is settled.
-func (o *Outbounds) Announce(header []byte, views []mem.View, size int, verdict *Verdict) {
+func (o *Outbounds) Announce(header []byte, views []mem.View, size int, flags wire.Flags, verdict *Verdict) {
 	if o.byID == nil {
 		o.byID = map[uint32]*outbound{}
 	}
@@ -74,10 +74,10 @@ func (o *Outbounds) Announce(header []byte, views []mem.View, size int, verdict 
 	out.parts.views, out.parts.size = append(out.parts.views, views...), size
 	o.byID[out.id] = out
 
-	f := transport.SendControl(o.peer.Link, wire.KindAnnounce, 0, wire.Control{ID: out.id, Length: uint64(size)})
+	f := transport.SendControl(o.peer.Link, wire.KindAnnounce, flags, wire.Control{ID: out.id, Length: uint64(size)})
 	f.Body, f.HeaderLen = append(f.Body, header...), len(header)
 	if out.lazy {
-		f.Flags, verdict.id = wire.FlagLazy, out.id
+		f.Flags, verdict.id = flags|wire.FlagLazy, out.id
 		return
 	}
 	o.held += size

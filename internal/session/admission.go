@@ -31,7 +31,7 @@ type admission struct {
 	credit                   proto.SendCredit
 	outbounds                proto.Outbounds
 	forMessages, forRequests turnstile
-	starved                  bool // the next frame asks for a larger window
+	starved                  bool // the next message asks for a larger window
 	stalls                   stallCount
 	deadline                 deadline
 }
@@ -63,11 +63,13 @@ func (a *admission) openPack(record int) *transport.Frame {
 	return nil
 }
 
-// admitsAtOnce reports whether a message may go ahead without joining the wait queue.
-func (a *admission) admitsAtOnce(joinsPack bool) bool {
-	return a.forMessages.waiters.Empty() && a.closing.SendErr == nil && !a.deadline.passed && a.credit.Open() &&
-		(joinsPack || a.link.Room() && !a.outbounds.Holds(a.credit.Window()))
+// admits reports whether a message that finds room may go ahead, without joining the wait queue.
+func (a *admission) admits() bool {
+	return a.forMessages.waiters.Empty() && a.closing.SendErr == nil && !a.deadline.passed && a.credit.Open()
 }
+
+// hasRoom reports whether a message may start a new frame.
+func (a *admission) hasRoom() bool { return a.link.Room() && !a.outbounds.Holds(a.credit.Window()) }
 
 // awaitTurn waits for credit, and for a send slot or else room for a record in the last pack.
 func (a *admission) awaitTurn(ctx context.Context, record int) error {
@@ -103,6 +105,15 @@ func (a *admission) hasCredit() bool {
 	// The poller stores the credit and then loads this flag, so one of the two sees the other.
 	a.awaitsCredit.Store(true)
 	return a.credit.Open()
+}
+
+// starvation gives the flags of a message's frame: whether its sender would gain from a larger window.
+func (a *admission) starvation() wire.Flags {
+	if !a.starved {
+		return 0
+	}
+	a.starved = false
+	return wire.FlagStarved
 }
 
 // awaitRoom waits for a send slot, for a request that is not a message.

@@ -93,6 +93,13 @@ func (b *background) allocate(id uint32, n, budgeted int) {
 	if failure == nil {
 		s.parts.Memory.Register(block)
 	}
+	// The reader may have released that block since the poller found none. Unless the pool grows all
+	// the same, every message of a steady flow could come this way.
+	if failure == nil && budgeted == 0 {
+		if next, err := s.parts.Memory.Alloc(n); err == nil {
+			next.Unref()
+		}
+	}
 	s.lock()
 	defer s.unlock()
 	taken, err := s.inbounds.Allocated(id, block, failure)

@@ -102,7 +102,7 @@ func (h *handler) growWindow(f *wire.Frame) {
 	}
 }
 
-func (h *handler) Stamp() (consumed uint32, flags wire.Flags, window int) { return h.Sender.stamp() }
+func (h *handler) Stamp() (consumed uint32, window int) { return h.Sender.stamp() }
 
 func (h *handler) Progress() {
 	h.Sender.progress()

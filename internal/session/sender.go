@@ -28,8 +28,7 @@ type Sender struct {
 	holding atomic.Bool  // the link may be holding messages back
 
 	// Guarded by the send lock.
-	reported                     uint32 // the credit that our frames have returned
-	heard                        bool   // from the peer's device, since the last tick
+	heard                        bool // from the peer's device, since the last tick
 	flushes                      completion.WaitQueue
 	messages, bytes, bytesCopied uint64
 }
@@ -64,6 +63,34 @@ func (s *Sender) release() {
 	s.mu.Lock()
 	s.link.Push(transport.Now)
 	s.mu.Unlock()
+}
+
+// SendView is Send for one view and no header.
+func (s *Sender) SendView(ctx context.Context, view mem.View) error {
+	size := len(view.Data)
+	if size > min(s.limit, wire.MaxPayload) || ctx.Err() != nil {
+		return s.Send(ctx, nil, []mem.View{view})
+	}
+	if size > wire.MaxTiny {
+		s.memory.Register(view.Block)
+		s.mu.Lock()
+		f, err := s.dataFrame(ctx, 0, size)
+		if err == nil {
+			f.Views = append(f.Views, view)
+		} else {
+			view.Block.Unref()
+		}
+		s.unlock(transport.Soon)
+		return err
+	}
+	s.mu.Lock()
+	f, err := s.packFrame(ctx, 0, size)
+	if err == nil {
+		f.Body = append(wire.AppendRecordStart(f.Body, nil, size), view.Data...)
+	}
+	s.unlockUnlessCorked()
+	view.Block.Unref()
+	return err
 }
 
 // Send sends one message, and takes the references of its views whatever it returns.
@@ -197,50 +224,77 @@ func (s *Sender) tooLarge(headerLen, size int) error {
 	return fmt.Errorf("%w: %d bytes is over the peer's limit of %d", proto.ErrTooLarge, size, s.limit)
 }
 
-// pack copies a tiny message into the last frame, or else into a new one. The views stay the caller's.
-func (s *Sender) pack(ctx context.Context, header []byte, views []mem.View, size int) error {
-	record := wire.RecordSize(len(header), size)
+// packFrame admits and charges a tiny message, and returns the pack to append its record to.
+func (s *Sender) packFrame(ctx context.Context, headerLen, size int) (*transport.Frame, error) {
+	record := wire.RecordSize(headerLen, size)
 	f := s.openPack(record)
-	if !s.admitsAtOnce(f != nil) {
+	if !s.admits() || f == nil && !s.hasRoom() {
 		if err := s.awaitTurn(ctx, record); err != nil {
-			return err
+			return nil, err
 		}
 		f = s.openPack(record)
 	}
 	if f == nil {
 		f = s.link.Next(wire.KindPack, record)
+		f.Flags = s.starvation()
+	}
+	s.count(wire.Charge(headerLen, size), size)
+	return f, nil
+}
+
+// dataFrame admits and charges a message that is a frame by itself, and returns that frame.
+func (s *Sender) dataFrame(ctx context.Context, headerLen, size int) (*transport.Frame, error) {
+	if !s.admits() || !s.hasRoom() {
+		if err := s.awaitTurn(ctx, 0); err != nil {
+			return nil, err
+		}
+	}
+	f := s.link.Next(wire.KindData, size)
+	f.Flags = s.starvation()
+	s.count(wire.Charge(headerLen, size), size)
+	return f, nil
+}
+
+// pack copies a tiny message. The views stay the caller's.
+func (s *Sender) pack(ctx context.Context, header []byte, views []mem.View, size int) error {
+	f, err := s.packFrame(ctx, len(header), size)
+	if err != nil {
+		return err
 	}
 	body := wire.AppendRecordStart(f.Body, header, size)
 	for i := range views {
 		body = append(body, views[i].Data...)
 	}
 	f.Body = body
-	s.count(wire.Charge(len(header), size), size)
 	return nil
 }
 
 // enqueue queues any longer message. It takes the views, even on an error.
 func (s *Sender) enqueue(ctx context.Context, header []byte, views []mem.View, size int) error {
-	if !s.admitsAtOnce(false) {
+	if size > wire.MaxPayload {
+		return s.announce(ctx, header, views, size)
+	}
+	f, err := s.dataFrame(ctx, len(header), size)
+	if err != nil {
+		mem.UnrefAll(views)
+		return err
+	}
+	f.Views, f.Body, f.HeaderLen = append(f.Views, views...), append(f.Body, header...), len(header)
+	return nil
+}
+
+// announce starts a rendezvous.
+func (s *Sender) announce(ctx context.Context, header []byte, views []mem.View, size int) error {
+	if !s.admits() || !s.hasRoom() {
 		if err := s.awaitTurn(ctx, 0); err != nil {
 			mem.UnrefAll(views)
 			return err
 		}
 	}
-	switch {
-	case size <= wire.MaxPayload:
-		f := s.link.Next(wire.KindData, size)
-		for i := range views {
-			f.Views = append(f.Views, views[i])
-		}
-		if len(header) > 0 {
-			f.Body, f.HeaderLen = append(f.Body, header...), len(header)
-		}
-	case size <= s.credit.Window():
-		s.outbounds.Announce(header, views, size, nil)
-	default:
+	if size > s.credit.Window() {
 		return s.sendLazy(ctx, header, views, size)
 	}
+	s.outbounds.Announce(header, views, size, s.starvation(), nil)
 	s.count(wire.Charge(len(header), size), size)
 	return nil
 }
@@ -264,9 +318,9 @@ func (s *Sender) sendLazy(ctx context.Context, header []byte, views []mem.View, 
 	lazy, _ := spareLazySends.Get().(*lazySend)
 	defer spareLazySends.Put(lazy)
 	lazy.verdict = proto.Verdict{Signal: &lazy.settled}
-	s.outbounds.Announce(header, views, size, &lazy.verdict)
+	s.starved = size <= s.maxWindow // a larger window would make such messages eager
+	s.outbounds.Announce(header, views, size, s.starvation(), &lazy.verdict)
 	s.credit.Spend(wire.LazyCharge)
-	s.starved = s.starved || size <= s.maxWindow
 	s.link.Push(transport.Now)
 	for !lazy.verdict.Settled {
 		if err := lazy.settled.Wait(ctx, s.queue, s.mu); err != nil && !lazy.verdict.Settled {
@@ -312,19 +366,15 @@ func (s *Sender) Settled() bool {
 }
 
 // stamp implements transport.Handler's Stamp.
-func (s *Sender) stamp() (consumed uint32, flags wire.Flags, window int) {
+func (s *Sender) stamp() (consumed uint32, window int) {
 	s.credit.Leaving()
-	s.reported = s.recvCredit.Consumed()
-	if s.starved {
-		flags, s.starved = wire.FlagStarved, false
-	}
-	return s.reported, flags, s.recvCredit.Window()
+	return s.recvCredit.Consumed(), s.recvCredit.Window()
 }
 
 // returnCredit queues a credit frame, unless other frames have lately carried the count. A credit
 // frame takes no credit, so an idle pair falls silent.
 func (s *Sender) returnCredit() {
-	owed := int(s.recvCredit.Consumed() - s.reported)
+	owed := int(s.recvCredit.Consumed() - s.link.Stats().Reported)
 	if owed >= s.recvCredit.Window()/8 && !s.closing.PeerFinished() && !s.closing.Ended() {
 		s.link.Next(wire.KindCredit, 0)
 	}

@@ -90,7 +90,6 @@ func (s *Session) Meet(theirs *wire.Attach) {
 	s.lock()
 	defer s.unlock()
 	s.Receiver.inbox.Credit.Init(s.config.Window, theirs.Start)
-	s.Sender.reported = theirs.Start
 	s.Remote.peerNonce = [wire.NonceSize]byte(theirs.Nonce)
 }
 

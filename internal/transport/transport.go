@@ -71,9 +71,9 @@ const (
 type Handler interface {
 	// Receive handles frames that have arrived, in order. It runs under the poll lock alone.
 	Receive(frames []Arrival)
-	// Stamp gives what the frames that are about to leave say about credit: the count and the flags
-	// for their trailers, and the window for a credit frame. It runs under the send lock.
-	Stamp() (consumed uint32, flags wire.Flags, window int)
+	// Stamp is called before anything leaves. It gives the count of credit for a trailer, and the
+	// window for a credit frame. It runs under the send lock.
+	Stamp() (consumed uint32, window int)
 	// Progress says that the peer's device has answered, so that there may be Room, and tickets may
 	// have been Reached. It runs under both locks.
 	Progress()
@@ -119,6 +119,7 @@ type Stats struct {
 	BytesCopied uint64 // of payload that could not be sent in place
 	BytesRead   uint64 // from the peer's memory
 	InFlight    int    // requests
+	Reported    uint32 // the credit that the last trailer returned
 }
 
 // Certainty ranks the signs of one failure, which arrive in any order. Among equals the first counts.

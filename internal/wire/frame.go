@@ -155,6 +155,21 @@ func (f *Frame) Parse(data []byte) error {
 	return nil
 }
 
+// A BareTag stands for the trailer of a data frame that has no header, no flags and no new credit to
+// return. It holds the low 20 bits of the receiver's id for the connection, and the low 12 of the
+// frame's number. Such a frame needs no second range of memory, and 4 KiB of payload fit one packet.
+type BareTag uint32
+
+const bareSequenceBits = 12
+
+// NewBareTag makes the tag of a frame.
+func NewBareTag(conn, sequence uint32) BareTag {
+	return BareTag(conn<<bareSequenceBits | sequence&(1<<bareSequenceBits-1))
+}
+
+// SameConn reports whether two tags are for the same connection.
+func (t BareTag) SameConn(other BareTag) bool { return (t^other)>>bareSequenceBits == 0 }
+
 // RecordSize is the room that a message takes in a pack.
 func RecordSize(headerLen, payloadLen int) int { return recordPrefix + headerLen + payloadLen }
 

@@ -21,8 +21,13 @@ const (
 // A Feature names an optional part of the protocol, which is used only if both hellos list it.
 type Feature string
 
-// FeaturePullAhead lets the receiver of a large message pull extents ahead of those it has read.
-const FeaturePullAhead Feature = "pull-ahead"
+// The features.
+const (
+	// FeaturePullAhead lets the receiver of a large message pull an extent while it reads the one before.
+	FeaturePullAhead Feature = "pull-ahead"
+	// FeatureBareFrames lets a data frame go without a trailer, and with a BareTag as its immediate.
+	FeatureBareFrames Feature = "bare-frames"
+)
 
 // Features is a set of features.
 type Features []Feature

@@ -37,7 +37,7 @@ func awaitTurn() error {
 	for {
 		switch ready := uncountedPoll(fromPeer, patience); {
 		case ready == 0:
-			time.Sleep(time.Millisecond)
+			time.Sleep(20 * time.Millisecond) // long enough for the runtime to poll the network, also under callgrind
 		case ready < 0: // a signal
 		case uncountedReadByte(fromPeer) == 1:
 			return nil

@@ -28,6 +28,9 @@ func (c *coalescer) drained() { c.pending = 0 }
 // caughtUp ends a burst, because the device has finished all that it was given.
 func (c *coalescer) caughtUp() { c.burst = 0 }
 
+// calm reports whether one more doorbell cannot start a burst.
+func (c *coalescer) calm() bool { return c.burst+1 < c.packBurst }
+
 // release says how many of the waiting requests should leave now, given the kind of the last.
 func (c *coalescer) release(last wire.Kind, waiting int) int {
 	switch {

@@ -1,31 +1,33 @@
 package rc
 
 import (
-	"fmt"
-
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-// A framer turns a chain of requests into work requests, and posts them. A short frame goes inline.
-// Any other is gathered from the user's buffers, and from staging memory that holds its header and
-// trailer. The send lock guards it.
+// A framer turns a chain of requests into work requests. It chooses each frame's
+// layout, and stages the bytes that are neither inline nor in the user's buffers. The send lock guards it.
 type framer struct {
 	qp             driver.QP
 	id, peerID     uint32
 	inline, maxSGE int
+	bare           bool // frames may go without a trailer
 	domain         *mem.Domain
 	shared         *sendResources
 	poll           *completion.Queue
 
-	nextFrame uint32
-	ringBytes int        // of the staging ring that requests in flight hold
-	staging   *mem.Block // for the chain that is being posted
-	wrs       []driver.SendWR
+	nextFrame  uint32
+	consumed   uint32 // the credit to return, and the credit window, for the chain that is being posted
+	window     int
+	reported   uint32 // the credit that the last trailer returned
+	ringBytes  int    // of the staging ring that requests in flight hold
+	staging    []byte // what is left of the chain's block
+	stagingKey uint32
+	wrs        []driver.SendWR
 
-	doorbells, bytesCopied uint64
+	bytesCopied uint64
 }
 
 // stage finds the memory for a chain of up to n requests from first, and returns how many it covers.
@@ -57,7 +59,8 @@ func (f *framer) stage(first *request, n int, mayUseRing bool) int {
 	default:
 		return before
 	}
-	f.staging, last.staging = block, block
+	f.staging, last.staging = block.Bytes(), block
+	f.stagingKey, _ = block.Chunk().LKey(f.domain)
 	if fromRing {
 		last.stagedRing = total
 		f.ringBytes += total
@@ -65,17 +68,18 @@ func (f *framer) stage(first *request, n int, mayUseRing bool) int {
 	return count
 }
 
-// plan points the device at a frame's views, if it can reach them all, and returns how many of the
-// frame's bytes need staging.
+// plan chooses a frame's layout, and returns how many of its bytes need staging.
 func (f *framer) plan(r *request) int {
 	if r.op != driver.OpSend {
 		return 0
 	}
-	r.sges, r.copies, r.staged = r.sges[:0], false, len(r.Body)+r.Kind.Overhead()
-	if len(r.Views) == 0 && r.staged <= f.inline {
-		r.staged = 0
+	staged := len(r.Body) + r.Kind.Overhead()
+	if len(r.Views) == 0 && staged <= f.inline {
+		r.layout = inline
 		return 0
 	}
+	sges := r.sges[:0]
+	r.layout = gathered
 	for i := range r.Views {
 		view := &r.Views[i]
 		if len(view.Data) == 0 {
@@ -83,15 +87,18 @@ func (f *framer) plan(r *request) int {
 		}
 		chunk := view.Block.Chunk()
 		lkey, ok := chunk.LKey(f.domain)
-		if !ok || len(r.sges)+1 == f.maxSGE {
-			r.sges, r.copies = r.sges[:0], true
-			r.staged += mem.TotalLen(r.Views)
+		if !ok || len(sges)+1 == f.maxSGE {
+			r.layout, sges, staged = copied, sges[:0], staged+mem.TotalLen(r.Views)
 			break
 		}
 		chunk.PostedTo(f.poll)
-		r.sges = append(r.sges, driver.SGE{Addr: mem.Addr(view.Data), Length: uint32(len(view.Data)), LKey: lkey})
+		sges = append(sges, driver.SGE{Addr: mem.Addr(view.Data), Length: uint32(len(view.Data)), LKey: lkey})
 	}
-	return r.staged
+	if f.bare && r.Kind == wire.KindData && staged == wire.TrailerSize && r.Flags == 0 && f.consumed == f.reported {
+		r.layout, staged = bare, 0
+	}
+	r.sges, r.staged = sges, staged
+	return staged
 }
 
 // unstage frees the staging memory of a chain that has completed.
@@ -102,77 +109,77 @@ func (f *framer) unstage(r *request) {
 }
 
 // describe finishes the n requests that stage covered. The result is valid until the next call.
-func (f *framer) describe(first *request, n int, consumed uint32, flags wire.Flags, window int) []driver.SendWR {
-	if n > len(f.wrs) {
-		f.wrs = make([]driver.SendWR, min(2*n-1, maxChain))
-	}
-	var room []byte
-	var lkey uint32
-	if f.staging != nil {
-		room = f.staging.Bytes()
-		lkey, _ = f.staging.Chunk().LKey(f.domain)
-		f.staging = nil
-	}
+func (f *framer) describe(first *request, n int) []driver.SendWR {
+	wrs := f.workRequests(n)
 	r := first
-	for i := range f.wrs[:n] {
-		wr := &f.wrs[i]
+	for i := range wrs {
+		wr := &wrs[i]
 		wr.ID, wr.Op, wr.Flags = requestID(r.op, f.id, uint32(r.Ticket)), r.op, 0
-		if r.op != driver.OpSend {
+		switch {
+		case r.op != driver.OpSend:
 			describeOther(r, wr)
-			r = r.next
-			continue
+		case r.layout == bare:
+			wr.Op, wr.Imm, wr.SGEs = driver.OpSendImm, uint32(wire.NewBareTag(f.peerID, f.nextFrame)), r.sges
+			f.nextFrame++
+		case r.layout == inline:
+			f.describeInline(r, wr)
+		default:
+			f.describeStaged(r, wr)
 		}
 		if r.Fence {
-			wr.Flags = driver.Fence
-		}
-		if r.Kind == wire.KindCredit {
-			r.Control = wire.Control{Length: uint64(window)}
-		}
-		trailer := wire.Trailer{Consumed: consumed, Conn: f.peerID, Sequence: f.nextFrame, Flags: r.Flags | flags, Kind: r.Kind}
-		f.nextFrame++
-		flags = 0
-		if r.staged == 0 {
-			r.Body = wire.AppendEnd(r.Body, r.HeaderLen, &r.Control, trailer)
-			wr.Flags, wr.Data, wr.SGEs = wr.Flags|driver.Inline, r.Body, nil
-		} else {
-			f.fillStaging(r, room[:0], trailer)
-			r.sges = append(r.sges, driver.SGE{Addr: mem.Addr(room), Length: uint32(r.staged), LKey: lkey})
-			wr.Data, wr.SGEs, room = nil, r.sges, room[r.staged:]
+			wr.Flags |= driver.Fence
 		}
 		r = r.next
+	}
+	return wrs
+}
+
+func (f *framer) workRequests(n int) []driver.SendWR {
+	if n > len(f.wrs) {
+		f.wrs = make([]driver.SendWR, min(2*n-1, maxChain))
 	}
 	return f.wrs[:n]
 }
 
-func (f *framer) fillStaging(r *request, into []byte, trailer wire.Trailer) {
-	if r.copies {
+// appendEnd appends what follows a frame's header.
+func (f *framer) appendEnd(to []byte, r *request) []byte {
+	if r.Kind == wire.KindCredit {
+		r.Control = wire.Control{Length: uint64(f.window)}
+	}
+	trailer := wire.Trailer{Consumed: f.consumed, Conn: f.peerID, Sequence: f.nextFrame, Flags: r.Flags, Kind: r.Kind}
+	f.nextFrame++
+	f.reported = f.consumed
+	return wire.AppendEnd(to, r.HeaderLen, &r.Control, trailer)
+}
+
+func (f *framer) describeInline(r *request, wr *driver.SendWR) {
+	r.Body = f.appendEnd(r.Body, r)
+	wr.Flags, wr.Data, wr.SGEs = driver.Inline, r.Body, nil
+}
+
+func (f *framer) describeStaged(r *request, wr *driver.SendWR) {
+	into := f.staging[:0]
+	if r.layout == copied {
 		for _, view := range r.Views {
 			into = append(into, view.Data...)
 		}
 		f.bytesCopied += uint64(len(into))
 		mem.UnrefAll(r.Views)
-		clear(r.Views)
-		r.Views = r.Views[:0]
+		r.dropViews()
 	}
 	if len(r.Body) > 0 {
 		into = append(into, r.Body...)
 	}
-	wire.AppendEnd(into, r.HeaderLen, &r.Control, trailer)
+	f.appendEnd(into, r)
+	r.sges = append(r.sges, driver.SGE{Addr: mem.Addr(f.staging), Length: uint32(r.staged), LKey: f.stagingKey})
+	wr.SGEs, f.staging = r.sges, f.staging[r.staged:]
 }
 
 func describeOther(r *request, wr *driver.SendWR) {
-	wr.Data, wr.SGEs = nil, r.sges
+	wr.SGEs = r.sges
 	if r.op == driver.OpBind {
 		r.window.describeBind(wr)
 		return
 	}
 	wr.RemoteAddr, wr.RKey, wr.Operand, wr.Swap = r.remoteAddr, r.remoteKey, r.operation.Operand, r.operation.Swap
-}
-
-func (f *framer) post(wrs []driver.SendWR) error {
-	f.doorbells++
-	if _, err := f.qp.PostSend(wrs); err != nil {
-		return fmt.Errorf("post to the send queue: %w", err)
-	}
-	return nil
 }

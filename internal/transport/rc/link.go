@@ -24,6 +24,8 @@ type Path struct {
 	Local, Remote fabric.Candidate // of a NIC
 	// Stream says that the link carries a byte stream, whose writes must not wait for later ones.
 	Stream bool
+	// BareFrames says that both ends have wire.FeatureBareFrames.
+	BareFrames bool
 }
 
 // A Link is one connection's queue pair. The handshake takes it through these steps:
@@ -141,6 +143,7 @@ func (l *Link) assemble() {
 	q.framer = framer{
 		qp: l.qp, id: l.id, inline: l.qp.Caps().Inline, maxSGE: min(sendSGEs, c.attr.MaxSGE),
 		domain: c.memory.domain, shared: c.send, poll: c.queue, nextFrame: l.attach.Start,
+		bare: l.path.BareFrames && q.coalescer.chains,
 	}
 	l.remote = remoteAccess{
 		queue: q, memory: c.memory, windows: windowSet{closer: &c.memory.closer},
@@ -179,13 +182,13 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	}
 	attr := l.attributes(theirs)
 	l.context.router.with(l.attach.QP, func(*Link) {
-		l.inflow.nextFrame = theirs.Start
+		l.inflow.nextFrame, l.inflow.consumed = theirs.Start, l.attach.Start
 		if l.path.Transport == wire.TCP { // the handshake has just proved that path
 			l.inflow.state = expectFrames
 		}
 	})
 	l.sendQueue.mu.Lock()
-	l.sendQueue.framer.peerID, l.probe.peerNonce = theirs.Conn, theirs.Nonce
+	l.sendQueue.framer.peerID, l.sendQueue.framer.reported, l.probe.peerNonce = theirs.Conn, theirs.Start, theirs.Nonce
 	l.remote.abilities.Reads, l.remote.abilities.Atomics = attr.MaxReadsOut > 0, l.attach.Atomics && theirs.Atomics
 	l.sendQueue.mu.Unlock()
 	for state := driver.StateInit; state <= driver.StateRTS; state++ {

@@ -75,7 +75,7 @@ func (a *remoteAccess) Pin(view mem.View, use transport.Use) (_ transport.Pin, e
 		if use.Rights != driver.AccessRemoteRead {
 			access |= driver.AccessLocalWrite
 		}
-		if p.window, err = a.getWindow(use); err != nil {
+		if p.window, err = a.getWindow(use, usable); err != nil {
 			return nil, err
 		}
 	}
@@ -88,12 +88,16 @@ func (a *remoteAccess) Pin(view mem.View, use transport.Use) (_ transport.Pin, e
 	return p, nil
 }
 
-func (a *remoteAccess) getWindow(use transport.Use) (*window, error) {
-	a.queue.mu.Lock()
-	w := a.windows.takeSpare(use)
-	a.queue.mu.Unlock()
-	if w != nil {
-		return w, nil
+// getWindow makes a new window if the lack of one is all that called for a pin. One may have become
+// spare since, but then the link would stay one short.
+func (a *remoteAccess) getWindow(use transport.Use, lacked bool) (*window, error) {
+	if !lacked || !use.Partial {
+		a.queue.mu.Lock()
+		w := a.windows.takeSpare(use)
+		a.queue.mu.Unlock()
+		if w != nil {
+			return w, nil
+		}
 	}
 	return newWindow(a.memory.domain.PD())
 }

@@ -17,8 +17,8 @@ type request struct {
 	sges []driver.SGE
 
 	// These are for a frame.
+	layout     layout
 	staged     int        // how many of its bytes go to staging memory
-	copies     bool       // its views are among them
 	staging    *mem.Block // of its whole chain, in the last request that uses it
 	stagedRing int        // the length of that block, if it is from the ring
 
@@ -30,8 +30,26 @@ type request struct {
 	window     *window
 }
 
+// A layout says where the device finds a frame's bytes.
+type layout uint8
+
+const (
+	inline   layout = iota // in the work request
+	bare                   // in the views, with no trailer
+	gathered               // in the views, and then in staging memory
+	copied                 // all in staging memory
+)
+
 // holds reports whether anything has to wait for the request's completion.
 func (r *request) holds() bool { return len(r.Views) > 0 || r.staging != nil || r.op != driver.OpSend }
+
+// dropViews forgets views whose references have been dealt with.
+func (r *request) dropViews() {
+	for i := range r.Views {
+		r.Views[i].Block = nil
+	}
+	r.Views = r.Views[:0]
+}
 
 // A requestList is first in, first out.
 type requestList struct{ head, tail *request }

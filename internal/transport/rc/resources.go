@@ -32,6 +32,15 @@ func (s *sendResources) serve() {
 	}
 }
 
+// takeSpareEntry reserves one entry, unless they are scarce.
+func (s *sendResources) takeSpareEntry() bool {
+	if s.forEntries.occupied.Load() {
+		return false
+	}
+	got, _ := s.entries.take(1, true)
+	return got == 1
+}
+
 // stage returns n registered bytes, or nil. They come from the ring if that is allowed and has room,
 // and otherwise from the pool. The ring is there from the start, so a frame can always leave in the
 // end, however little memory can be pinned.

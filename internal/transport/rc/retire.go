@@ -25,6 +25,9 @@ func (q *sendQueue) complete(run []driver.WC) {
 		q.probe.changed.Broadcast()
 		q.handler.Progress()
 	}
+	if q.stall == holdingBack {
+		q.stall = flowing
+	}
 	q.Push(transport.Soon)
 	q.mu.Unlock()
 }
@@ -50,9 +53,10 @@ func (q *sendQueue) retire(wc *driver.WC) {
 // finish ends a request that the device has let go of. The caller then calls releaseViews.
 func (q *sendQueue) finish(r *request, err error) {
 	if r.op == driver.OpSend {
-		q.released = append(q.released, r.Views...)
-		clear(r.Views)
-		r.Views = r.Views[:0]
+		for i := range r.Views {
+			q.released = append(q.released, mem.View{Block: r.Views[i].Block})
+		}
+		r.dropViews()
 		if r.staging != nil {
 			q.framer.unstage(r)
 		}

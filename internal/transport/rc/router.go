@@ -1,8 +1,6 @@
 package rc
 
 import (
-	"bytes"
-	"fmt"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/completion"
@@ -111,58 +109,6 @@ func (r *router) receive(l *Link, wc *driver.WC, a *transport.Arrival) (ok bool,
 		a.Payload, a.Header, a.Copied = a.Block.Bytes()[:size], a.Block.Bytes()[size:], a.Kind == wire.KindData
 	}
 	return ok, err
-}
-
-// An inflow checks that a link's frames are its own and in order. The poll lock guards it.
-type inflow struct {
-	state     inflowState
-	nextFrame uint32 // the number that the peer's next frame must have
-}
-
-type inflowState uint8
-
-const (
-	expectProbe inflowState = iota
-	expectFrames
-	dropFrames // the peer has broken a rule
-)
-
-// recentLinks is how far back an id may lie to be taken for an earlier link's, on a device that keeps
-// a destroyed queue pair's completions and reuses its number.
-const recentLinks = 1 << 20
-
-// parse decodes a receive into f, and reports whether that is a frame for the handler.
-func (l *Link) parse(wc *driver.WC, slot []byte, f *wire.Frame) (ok bool, err error) {
-	in := &l.inflow
-	switch {
-	case wc.Status != driver.StatusSuccess:
-		_ = l.failure.requestFailed(wc) // no future waits for a receive
-		return false, nil
-	case in.state == dropFrames:
-		return false, nil
-	case wc.Op != driver.WCRecv || wc.Flags&driver.WCHasInvalidated != 0:
-		return false, wire.Violation("it used an operation that the protocol does not")
-	}
-	err = f.Parse(slot[:wc.Length])
-	switch {
-	case wc.Length >= wire.TrailerSize && l.id-f.Conn-1 < recentLinks:
-		return false, nil
-	case err != nil:
-		return false, err
-	case f.Conn != l.id || f.Sequence != in.nextFrame || (in.state == expectProbe) != (f.Kind == wire.KindProbe):
-		return false, wire.Violation(fmt.Sprintf("frame %d of kind %d for connection %d, where frame %d for connection %d was due",
-			f.Sequence, f.Kind, f.Conn, in.nextFrame, l.id))
-	}
-	in.nextFrame++
-	if f.Kind != wire.KindProbe {
-		return true, nil
-	}
-	if !bytes.HasPrefix(f.Payload, l.attach.Nonce) {
-		return false, wire.Violation("its probe has the wrong nonce")
-	}
-	in.state = expectFrames
-	l.probe.arrived(&l.sendQueue)
-	return false, nil
 }
 
 func (r *router) linkOf(qp uint32) *Link {

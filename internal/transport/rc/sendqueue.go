@@ -1,6 +1,7 @@
 package rc
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/completion"
@@ -51,7 +52,7 @@ type sendQueue struct {
 	coalescer               coalescer
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
-	bytesRead               uint64
+	doorbells, bytesRead    uint64
 
 	shared  *sendResources
 	poll    *completion.Queue
@@ -109,7 +110,8 @@ func (q *sendQueue) Abort(sign transport.Certainty, cause error) { q.failure.abo
 // Stats implements transport.Link.
 func (q *sendQueue) Stats() transport.Stats {
 	return transport.Stats{
-		Doorbells: q.framer.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, InFlight: int(q.posted - q.retired),
+		Doorbells: q.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, InFlight: int(q.posted - q.retired),
+		Reported: q.framer.reported,
 	}
 }
 
@@ -124,13 +126,47 @@ func (q *sendQueue) dueCompletion() bool { return int32(q.signalled-q.retired) >
 // Push asks for a poll when requests start to wait. A sender that goes on sending thus collects its
 // own completions, and one that does not leaves the completion queue armed.
 func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
-	if q.waiting.head == nil {
+	switch last := q.waiting.tail; {
+	case last == nil:
 		return false
-	}
-	if q.stall < awaitingEntries {
+	case q.stall == holdingBack && urgency == transport.Soon && q.coalescer.release(last.Kind, int(q.queued-q.posted)) == 0:
+		return false
+	case last == q.waiting.head && !q.backlog && q.postLone(last):
+		return false
+	case q.stall < awaitingEntries:
 		q.flow(urgency)
 	}
 	return q.noteBacklog()
+}
+
+// postLone is the short path, for a pack that waits for nothing, fits inline, and is not to be
+// signalled. It reports false, and changes nothing, for any other request.
+func (q *sendQueue) postLone(r *request) bool {
+	f := &q.framer
+	if r.Kind != wire.KindPack || len(r.Body)+wire.TrailerSize > f.inline || !q.coalescer.calm() ||
+		r.Ticket-q.signalled >= q.depth/4 || r.Ticket-q.retired > q.depth ||
+		q.failure.stopping.Load() || !q.shared.takeSpareEntry() {
+		return false
+	}
+	f.consumed, f.window = q.handler.Stamp()
+	wrs := f.workRequests(1)
+	wrs[0].ID, wrs[0].Op = requestID(driver.OpSend, f.id, uint32(r.Ticket)), driver.OpSend
+	f.describeInline(r, &wrs[0])
+	q.post(wrs)
+	q.coalescer.ring(f.consumed, wire.KindPack)
+	q.coalescer.drained()
+	q.waiting = requestList{}
+	q.spare.put(r)
+	return true
+}
+
+func (q *sendQueue) post(wrs []driver.SendWR) {
+	if _, err := q.framer.qp.PostSend(wrs); err != nil {
+		q.Abort(transport.Refused, fmt.Errorf("post to the send queue: %w", err))
+	}
+	q.posted += transport.Ticket(len(wrs))
+	q.doorbells++
+	q.poll.Posted()
 }
 
 // noteBacklog reports whether requests have just started to wait.
@@ -225,15 +261,15 @@ func (q *sendQueue) postChain(n int, turn bool) (lacking *waitQueue) {
 	if reserved == 0 {
 		return &shared.forEntries
 	}
+	q.framer.consumed, q.framer.window = q.handler.Stamp()
 	n = q.framer.stage(q.waiting.head, reserved, turn || !shared.forStaging.occupied.Load())
 	shared.entries.give(reserved - n)
 	if n == 0 {
 		return &shared.forStaging
 	}
 
-	consumed, flags, window := q.handler.Stamp()
-	wrs := q.framer.describe(q.waiting.head, n, consumed, flags, window)
-	signal := q.coalescer.ring(consumed, q.waiting.head.Kind) || scarce || turn
+	wrs := q.framer.describe(q.waiting.head, n)
+	signal := q.coalescer.ring(q.framer.consumed, q.waiting.head.Kind) || scarce || turn
 	r := q.waiting.head
 	for i := range wrs {
 		signal = signal || r.holds()
@@ -243,11 +279,8 @@ func (q *sendQueue) postChain(n int, turn bool) (lacking *waitQueue) {
 		}
 		r = r.next
 	}
-	if err := q.framer.post(wrs); err != nil {
-		q.Abort(transport.Refused, err)
-	}
+	q.post(wrs)
 
-	q.posted += transport.Ticket(n)
 	for range n {
 		if r := q.waiting.pop(); r.holds() {
 			q.inFlight.push(r)
@@ -258,6 +291,5 @@ func (q *sendQueue) postChain(n int, turn bool) (lacking *waitQueue) {
 	if q.waiting.head == nil {
 		q.coalescer.drained()
 	}
-	q.poll.Posted()
 	return nil
 }
