@@ -10,19 +10,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// crowd wakes enough waiters for a relay, and keeps them from running until the result is called.
+// crowd wakes enough waiters for a handoff, and keeps them from running until the result is called.
 // They then leave for good.
 func crowd(t *testing.T, r *rig) (run func()) {
 	var mu sync.Mutex
 	var cond Cond
 	var waiters sync.WaitGroup
-	ctx, count := testContext(t), uint64(r.relay.enough)+1 // one takes the seat
+	ctx, count := testContext(t), uint64(r.handoff.enough)+1 // one waits on the descriptor
 	for range count {
 		waiters.Go(func() {
 			mu.Lock()
 			defer mu.Unlock()
-			cond.SkipSpin()
-			assert.NoError(t, cond.Wait(ctx, r.Queue, &mu))
+			assert.NoError(t, cond.wait(ctx, r.Queue, &mu, false))
 		})
 	}
 	eventually(t, func() bool { return r.Stats().Parks == count })
@@ -37,7 +36,7 @@ func crowd(t *testing.T, r *rig) (run func()) {
 }
 
 func TestAQueueWaitsForThoseItWokeAndTheyAttendToIt(t *testing.T) {
-	for name, config := range map[string]Config{"sleeping": {}, "spinning": {Spin: DefaultSpin}} {
+	for name, config := range map[string]Config{"sleeping": sleeping, "spinning": {}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRigs(t, 1, config)[0]
 			run := crowd(t, r)
@@ -63,7 +62,7 @@ func TestAQueueWaitsForThoseItWokeAndTheyAttendToIt(t *testing.T) {
 }
 
 func TestCatchUpDoesNotWaitForThoseWhoWereWoken(t *testing.T) {
-	r := newRigs(t, 1, Config{})[0]
+	r := newRigs(t, 1, sleeping)[0]
 	crowd(t, r)
 	r.complete(make([]uint64, 3*PollBatch)...)
 	r.CatchUp()

@@ -43,6 +43,8 @@ type cardQueue struct {
 	entries []driver.WC
 	armed   bool
 	armErr  error
+	// armedUnread counts the armings at which some NICs would have raised an event at once.
+	armedUnread int
 }
 
 func (c *card) CreateCompChannel() (driver.CompChannel, error) { return (*cardChannel)(c), nil }
@@ -72,6 +74,9 @@ func (q *cardQueue) Arm(bool) error {
 	q.card.mu.Lock()
 	defer q.card.mu.Unlock()
 	q.armed = true
+	if len(q.entries) > 0 {
+		q.armedUnread++
+	}
 	return q.armErr
 }
 
@@ -122,6 +127,10 @@ func (r *rig) complete(ids ...uint64) {
 	}
 }
 
+var sleeping = spinning(-1)
+
+func spinning(d time.Duration) Config { return Config{Waiting: Waiting{Spin: d}} }
+
 // newRigs makes queues on one channel.
 func newRigs(t *testing.T, count int, config Config) []*rig {
 	r, err := reactor.New()
@@ -155,7 +164,7 @@ func eventually(t *testing.T, condition func() bool) {
 
 func TestNoWakeUpIsLostWhateverTheWaitersDo(t *testing.T) {
 	for name, config := range map[string]Config{
-		"sleeping": {}, "short spin": {Spin: time.Microsecond}, "default": {Spin: DefaultSpin}, "busy": {BusyPoll: true},
+		"sleeping": sleeping, "short spin": spinning(time.Microsecond), "default": {}, "busy": {Waiting: Waiting{BusyPoll: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, rigs := testContext(t), newRigs(t, 2, config)
@@ -194,14 +203,14 @@ func disturb(ctx context.Context, f Future, way uint64) {
 }
 
 func TestAQueueIsAttendedAfterItsPollersLeave(t *testing.T) {
-	r := newRigs(t, 1, Config{Spin: time.Second})[0]
-	for id := range uint64(3 * leaseStreak) {
+	r := newRigs(t, 1, spinning(time.Second))[0]
+	for id := range uint64(3 * deferralStreak) {
 		f := r.expect(id)
 		r.complete(id)
 		_, err := f.Wait(testContext(t))
 		require.NoError(t, err)
 	}
-	for total := uint64(3*leaseStreak + 1); total < 3*leaseStreak+4; total++ {
+	for total := uint64(3*deferralStreak + 1); total < 3*deferralStreak+4; total++ {
 		r.complete(1000)
 		eventually(t, func() bool { return r.Stats().Completions == total })
 	}
@@ -209,7 +218,7 @@ func TestAQueueIsAttendedAfterItsPollersLeave(t *testing.T) {
 
 func TestABacklogIsDrainedWithNoFurtherEventOnEveryQueue(t *testing.T) {
 	const backlog = 3*turnPolls*PollBatch + 1
-	rigs := newRigs(t, 40, Config{})
+	rigs := newRigs(t, 40, sleeping)
 	for _, r := range rigs {
 		r.complete(make([]uint64, backlog)...)
 	}
@@ -221,8 +230,8 @@ func TestABacklogIsDrainedWithNoFurtherEventOnEveryQueue(t *testing.T) {
 
 func TestDrainTakesTheBacklogAndLeavesEndlessTraffic(t *testing.T) {
 	const backlog = 8192 // more than the device's size suggests
-	r := newRigs(t, 1, Config{Backlog: func() int { return backlog }})[0]
-	r.spinners.Add(1) // keeps the reactor away
+	r := newRigs(t, 1, Config{Waiting: sleeping.Waiting, Backlog: func() int { return backlog }})[0]
+	r.spinners.count.Add(1) // keeps the reactor away
 	r.complete(make([]uint64, 2*backlog)...)
 	r.Drain()
 	assert.GreaterOrEqual(t, r.Stats().Completions, uint64(backlog))
@@ -230,7 +239,7 @@ func TestDrainTakesTheBacklogAndLeavesEndlessTraffic(t *testing.T) {
 }
 
 func TestASinkThatReportsMoreIsCalledAgainWithNoEvent(t *testing.T) {
-	r := newRigs(t, 1, Config{})[0]
+	r := newRigs(t, 1, sleeping)[0]
 	r.unserved.Store(3 * turnPolls)
 	r.complete(1)
 	eventually(t, func() bool { return r.unserved.Load() == 0 })
@@ -238,7 +247,7 @@ func TestASinkThatReportsMoreIsCalledAgainWithNoEvent(t *testing.T) {
 }
 
 func TestAWaiterThatGivesUpHandsTheDescriptorBack(t *testing.T) {
-	r := newRigs(t, 1, Config{})[0]
+	r := newRigs(t, 1, sleeping)[0]
 	for round := range uint64(3) {
 		ctx, cancel := context.WithCancel(t.Context())
 		f, interrupted := r.expect(round), make(chan error)
@@ -255,40 +264,29 @@ func TestAWaiterThatGivesUpHandsTheDescriptorBack(t *testing.T) {
 	}
 }
 
-func TestSpinningBacksOffWhileItDoesNotPay(t *testing.T) {
-	q, cond, spins := &Queue{spin: DefaultSpin}, Cond{misses: maxMisses, skips: 1<<maxMisses>>1 - 1}, 0
-	for range 1 << maxMisses >> 1 {
-		if cond.shouldSpin(q) {
-			spins++
-		}
+func TestAnEventDrainsTheQueueBeforeItIsArmedAgain(t *testing.T) {
+	r := newRigs(t, 1, sleeping)[0]
+	for total := uint64(2); total < 20; total += 2 {
+		r.complete(1, 2)
+		eventually(t, func() bool { s := r.Stats(); return s.Completions == total && s.Arms == s.Events })
 	}
-	assert.Equal(t, 1, spins)
-
-	r := newRigs(t, 1, Config{Spin: time.Microsecond})[0]
-	var mu sync.Mutex
-	cond = Cond{}
-	mu.Lock()
-	defer mu.Unlock()
-	for parks := r.Stats().Parks; cond.misses < 3; parks++ {
-		go func() {
-			assert.Eventually(t, func() bool { return r.Stats().Parks > parks }, patience, 100*time.Microsecond)
-			mu.Lock()
-			defer mu.Unlock()
-			cond.Broadcast()
-		}()
-		require.NoError(t, cond.Wait(testContext(t), r.Queue, &mu))
-		require.Less(t, parks, uint64(10))
-	}
-	assert.EqualValues(t, 3, cond.skips)
+	r.hardware.card.mu.Lock()
+	defer r.hardware.card.mu.Unlock()
+	assert.Zero(t, r.hardware.armedUnread)
 }
 
-func TestASpinEndsHoweverOftenItIsExcused(t *testing.T) {
-	clock, now := spinClock{limit: DefaultSpin}, time.Duration(0)
-	for ; clock.spent(now) < DefaultSpin; now += time.Microsecond {
-		clock.excuse(clock.spent(now))
-		require.Less(t, now, time.Second)
+func TestAQueueThatItsPollerLeftIsArmedWhileAnotherIsPolled(t *testing.T) {
+	rigs := newRigs(t, 2, spinning(time.Second))
+	left, busy := rigs[0], rigs[1]
+	for _, r := range rigs {
+		r.Poll() // defers arming
+		r.complete(1)
+		eventually(t, func() bool { r.Poll(); return r.Stats().Events == 1 })
 	}
-	assert.Equal(t, (1+maxExcused)*DefaultSpin, now)
+	left.complete(2)
+	for ctx := testContext(t); left.Stats().Completions < 2; busy.Poll() {
+		require.NoError(t, ctx.Err())
+	}
 }
 
 func TestTheSinkIsToldOnceOfAFailure(t *testing.T) {
@@ -296,7 +294,7 @@ func TestTheSinkIsToldOnceOfAFailure(t *testing.T) {
 		func(q *cardQueue) { q.armErr = syscall.EIO },
 		func(q *cardQueue) { q.card.err = syscall.EIO },
 	} {
-		r := newRigs(t, 1, Config{})[0]
+		r := newRigs(t, 1, sleeping)[0]
 		r.hardware.card.mu.Lock()
 		breakIt(r.hardware)
 		r.hardware.card.mu.Unlock()
@@ -311,7 +309,7 @@ func TestTheSinkIsToldOnceOfAFailure(t *testing.T) {
 }
 
 func TestCallbacksKeepTheirOrderAndAFutureResolvesOnce(t *testing.T) {
-	r := newRigs(t, 1, Config{})[0]
+	r := newRigs(t, 1, sleeping)[0]
 	var want []uint64
 	got := make(chan uint64, 500)
 	for id := range uint64(cap(got)) {
