@@ -72,7 +72,8 @@ type Handler interface {
 	// Receive handles frames that have arrived, in order. It runs under the poll lock alone.
 	Receive(frames []Arrival)
 	// Stamp gives what the frames that are about to leave say about credit: the count and the flags
-	// for their trailers, and the window for a credit frame. It runs under the send lock.
+	// for their trailers, and the window for a credit frame. At least one frame carries each stamp.
+	// It runs under the send lock.
 	Stamp() (consumed uint32, flags wire.Flags, window int)
 	// Progress says that the peer's device has answered, so that there may be Room, and tickets may
 	// have been Reached. It runs under both locks.

@@ -53,6 +53,16 @@ func (l *requestList) pop() *request {
 	return r
 }
 
+// hasFrame reports whether a frame is among the first n requests.
+func (l *requestList) hasFrame(n int) bool {
+	for r := l.head; n > 0; r, n = r.next, n-1 {
+		if r.op == driver.OpSend {
+			return true
+		}
+	}
+	return false
+}
+
 var sharedRequests = sync.Pool{New: func() any { return new(request) }}
 
 // maxSpareRequests is how many blank requests a send queue keeps to itself: two chains' worth.

@@ -231,7 +231,10 @@ func (q *sendQueue) postChain(n int, turn bool) (lacking *waitQueue) {
 		return &shared.forStaging
 	}
 
-	consumed, flags, window := q.handler.Stamp()
+	consumed, flags, window := q.coalescer.consumed, wire.Flags(0), 0
+	if q.waiting.hasFrame(n) { // the handler takes a stamp for sent
+		consumed, flags, window = q.handler.Stamp()
+	}
 	wrs := q.framer.describe(q.waiting.head, n, consumed, flags, window)
 	signal := q.coalescer.ring(consumed, q.waiting.head.Kind) || scarce || turn
 	r := q.waiting.head

@@ -11,12 +11,14 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 var remoteCases = []testCase{
 	{"reads and writes move every byte", readsAndWrites},
 	{"atomics return the old value", atomics},
 	{"a frame follows the write before it", frameFollowsWrite},
+	{"operations take no stamp", operationsTakeNoStamp},
 	{"an exposure holds its memory until it is invalidated", exposureHoldsMemory},
 	{"an invalidated key opens nothing", invalidatedKeyOpensNothing},
 	{"an exposure gives only its rights", onlyItsRights},
@@ -90,6 +92,16 @@ func frameFollowsWrite(t *testing.T, a, b *End) {
 	a.SendTiny(Pattern(0, 1))
 	b.Expect(0, 1)
 	require.True(t, bytes.Equal(Pattern(1, size), target.Data))
+}
+
+// The protocol takes what it has stamped for sent, so a stamp that no frame carries loses credit.
+func operationsTakeNoStamp(t *testing.T, a, b *End) {
+	target := b.borrow(make([]byte, 8))
+	exposure := b.Expose(target, allRights)
+	a.Locked(func() { a.record.flags = wire.FlagStarved })
+	require.NoError(t, a.Do(At(driver.OpWrite, a.borrow(Pattern(0, 8)), target, exposure)).Err)
+	a.Flush()
+	require.Equal(t, wire.FlagStarved, b.NextFrame().Flags)
 }
 
 func exposureHoldsMemory(t *testing.T, a, b *End) {
