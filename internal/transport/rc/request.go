@@ -6,6 +6,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A request is one entry of a send queue: a frame, a one-sided operation, or a change to a memory
@@ -87,7 +88,7 @@ func (c *requestCache) get() *request {
 
 // put takes a request that holds nothing any more.
 func (c *requestCache) put(r *request) {
-	r.Flags, r.Confirm, r.Fence, r.HeaderLen = 0, false, false, 0
+	r.Flags, r.Confirm, r.Fence, r.Control, r.HeaderLen = 0, false, false, wire.Control{}, 0
 	r.Body, r.sges = r.Body[:0], r.sges[:0]
 	if c.count == maxSpareRequests {
 		sharedRequests.Put(r)

@@ -16,6 +16,7 @@ var frameCases = []testCase{
 	{"every size arrives whole", everySizeArrives},
 	{"views are gathered before the body", viewsAreGathered},
 	{"frames carry the stamp", framesCarryTheStamp},
+	{"a new frame is blank", aNewFrameIsBlank},
 	{"references come back", referencesComeBack},
 	{"kept blocks are not reused", keptBlocksAreNotReused},
 	{"both ways at once", bothWaysAtOnce},
@@ -106,6 +107,24 @@ func framesCarryTheStamp(t *testing.T, a, b *End) {
 	require.Zero(t, credit.Flags, "a stamp's flags count once")
 	require.EqualValues(t, 3<<20, credit.Length)
 	require.Equal(t, [2]uint32{1<<31 + 5, 1<<31 + 5}, [2]uint32{pull.Consumed, credit.Consumed})
+}
+
+func aNewFrameIsBlank(t *testing.T, a, _ *End) {
+	for n := range 4 {
+		view := a.Registered(Pattern(n, 1000))
+		var fresh transport.Frame
+		a.Push(transport.Now, func() {
+			f := a.Link.Next(wire.KindPiece, len(view.Data))
+			fresh = *f
+			f.Flags, f.Confirm, f.Fence, f.Control = wire.FlagLast, true, true, controlFor(n)
+			f.Views, f.Body, f.HeaderLen = append(f.Views, view), append(f.Body, 1), 1
+		})
+		require.Empty(t, fresh.Views)
+		require.Empty(t, fresh.Body)
+		fresh.Views, fresh.Body = nil, nil
+		require.Equal(t, transport.Frame{Kind: wire.KindPiece, Ticket: fresh.Ticket}, fresh)
+		a.Await("the view", func() bool { return a.Held() == 0 })
+	}
 }
 
 func referencesComeBack(t *testing.T, a, b *End) {
