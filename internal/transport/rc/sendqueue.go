@@ -52,6 +52,7 @@ type sendQueue struct {
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
 	bytesRead               uint64
+	leftovers               error // for operations, once the link has ended
 
 	shared  *sendResources
 	poll    *completion.Queue
@@ -125,6 +126,10 @@ func (q *sendQueue) dueCompletion() bool { return int32(q.signalled-q.retired) >
 // own completions, and one that does not leaves the completion queue armed.
 func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
 	if q.waiting.head == nil {
+		return false
+	}
+	if q.leftovers != nil {
+		q.abandon(q.leftovers, true) // the device never saw these
 		return false
 	}
 	if q.stall < awaitingEntries {

@@ -14,6 +14,7 @@ var endingCases = []testCase{
 	{"abort gives the most certain cause", mostCertainCause},
 	{"an aborted link has no room", abortedLinkHasNoRoom},
 	{"abort releases what is queued", abortReleasesWhatIsQueued},
+	{"a freed link keeps nothing", freedLinkKeepsNothing},
 	{"the peer gets every frame and then the loss", peerLearnsOfTheLoss},
 }
 
@@ -56,6 +57,19 @@ func abortReleasesWhatIsQueued(t *testing.T, a, _ *End) {
 	require.Equal(t, errTestOver, a.AwaitFreed())
 	require.Zero(t, a.Held())
 	a.Locked(func() { require.False(t, a.Link.Reached(unsent)) })
+}
+
+func freedLinkKeepsNothing(t *testing.T, a, _ *End) {
+	a.Link.Abort(transport.Definite, errTestOver)
+	require.Equal(t, errTestOver, a.AwaitFreed())
+	view := a.Foreign(Pattern(0, 3000))
+	a.Locked(func() {
+		a.queue(wire.KindData, nil, view)
+		ticket := a.queueMarker()
+		require.False(t, a.Link.Push(transport.Now), "no completion is due to poll for")
+		require.False(t, a.Link.Reached(ticket))
+	})
+	require.Zero(t, a.Held())
 }
 
 func peerLearnsOfTheLoss(t *testing.T, a, b *End) {
