@@ -4,7 +4,7 @@ import "github.com/verbena-rdma/verbena/internal/wire"
 
 // A coalescer decides when messages wait for others, to share a frame or a doorbell with them. They
 // wait only during a burst (see sizes.go) and only behind a completion that is due, so no timer is
-// involved: a lone message, and one that answers another, leave at once.
+// involved. A lone message leaves at once, and so do requests and replies that take turns.
 type coalescer struct {
 	packBurst int
 	chains    bool // frames other than packs may wait too

@@ -124,7 +124,7 @@ func (c *deviceContext) build() (err error) {
 		return err
 	}
 	c.undo = append(c.undo, events.Close)
-	c.send = newSendResources(c.memory, c.sizes.cqEntries-c.sizes.slotCapacity)
+	c.send = newSendResources(&c.memory.staging, c.sizes.cqEntries-c.sizes.slotCapacity)
 	c.slots = &receiveQueue{memory: c.memory, base: c.sizes.baseSlots, capacity: c.sizes.slotCapacity}
 	c.router = newRouter(c)
 	c.queue, err = events.NewQueue(completion.Config{

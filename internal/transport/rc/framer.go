@@ -15,14 +15,14 @@ type framer struct {
 	inline, maxSGE int
 	bare           bool // frames may go without a trailer
 	domain         *mem.Domain
-	shared         *sendResources
+	stagingArea    *staging
 	poll           *completion.Queue
 
 	nextFrame  uint32
 	consumed   uint32 // the credit to return, and the credit window, for the chain that is being posted
 	window     int
 	reported   uint32 // the credit that the last trailer returned
-	ringBytes  int    // of the staging ring that requests in flight hold
+	share      int    // of staging memory, that requests in flight hold
 	staging    []byte // what is left of the chain's block
 	stagingKey uint32
 	wrs        []driver.SendWR
@@ -32,7 +32,7 @@ type framer struct {
 
 // stage finds the memory for a chain of up to n requests from first, and returns how many it covers.
 // It returns 0 if there is no memory even for the first.
-func (f *framer) stage(first *request, n int, mayUseRing bool) int {
+func (f *framer) stage(first *request, n int, admitted bool) int {
 	var last *request // that needs staging
 	total, count, before := 0, 0, 0
 	for r := first; count < n; r = r.next {
@@ -50,21 +50,18 @@ func (f *framer) stage(first *request, n int, mayUseRing bool) int {
 	if last == nil {
 		return count
 	}
-	// A link has at most one long frame's worth of the ring, so that a dead peer does not hold up others.
-	block, fromRing := f.shared.stage(total, mayUseRing && f.ringBytes+total <= slotSize)
+	block, share := f.stagingArea.take(total, f.share, admitted)
 	switch {
 	case block != nil:
 	case before == 0 && last != first:
-		return f.stage(first, 1, mayUseRing)
+		return f.stage(first, 1, admitted)
 	default:
 		return before
 	}
 	f.staging, last.staging = block.Bytes(), block
 	f.stagingKey, _ = block.Chunk().LKey(f.domain)
-	if fromRing {
-		last.stagedRing = total
-		f.ringBytes += total
-	}
+	last.share = share
+	f.share += share
 	return count
 }
 
@@ -104,8 +101,8 @@ func (f *framer) plan(r *request) int {
 // unstage frees the staging memory of a chain that has completed.
 func (f *framer) unstage(r *request) {
 	r.staging.Unref()
-	f.ringBytes -= r.stagedRing
-	r.staging, r.stagedRing = nil, 0
+	f.share -= r.share
+	r.staging, r.share = nil, 0
 }
 
 // describe finishes the n requests that stage covered. The result is valid until the next call.

@@ -142,7 +142,7 @@ func (l *Link) assemble() {
 	q.coalescer = coalescer{packBurst: c.sizes.packBurst, chains: c.transport == wire.RDMA && !l.path.Stream}
 	q.framer = framer{
 		qp: l.qp, id: l.id, inline: l.qp.Caps().Inline, maxSGE: min(sendSGEs, c.attr.MaxSGE),
-		domain: c.memory.domain, shared: c.send, poll: c.queue, nextFrame: l.attach.Start,
+		domain: c.memory.domain, stagingArea: &c.memory.staging, poll: c.queue, nextFrame: l.attach.Start,
 		bare: l.path.BareFrames && q.coalescer.chains,
 	}
 	l.remote = remoteAccess{

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -27,9 +26,7 @@ type memory struct {
 
 	// arrivals takes short messages out of their receive slots. The poll lock guards it.
 	arrivals *mem.Ring
-	// staging is registered, and holds the parts of frames that are not the user's own buffers.
-	staging   *mem.Ring
-	stagingMu sync.Mutex
+	staging  staging
 
 	trimEvery uint32
 	tidyings  atomic.Uint32
@@ -79,7 +76,7 @@ func newMemory(c *deviceContext) (*memory, error) {
 	}
 	m.pinned = mem.NewPool(pool)
 	if m.arrivals, err = mem.NewRing(receiveRingSize, driver.AccessLocalWrite, nil); err == nil {
-		m.staging, err = mem.NewRingOn(pool.Node, c.sizes.stagingRing, driver.AccessLocalWrite, m.domain)
+		err = m.staging.init(m.pinned, pool.Node, c.sizes.stagingSlots, m.domain)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.close())
@@ -167,20 +164,12 @@ func (m *memory) usage() Usage {
 	u := Usage{Registered: m.domain.Registered()}
 	u.addPool(m.pinned.Stats())
 	u.addPool(m.arrivals.Stats())
-	m.stagingMu.Lock()
-	defer m.stagingMu.Unlock()
-	u.addPool(m.staging.Stats())
+	m.staging.addUsage(&u)
 	return u
 }
 
 // close leaves mapped the blocks that are still held.
 func (m *memory) close() error {
 	m.closer.wait()
-	var err error
-	for _, ring := range []*mem.Ring{m.arrivals, m.staging} {
-		if ring != nil {
-			err = errors.Join(err, ring.Close())
-		}
-	}
-	return errors.Join(err, m.pinned.Close(), m.domain.Close(), m.domain.PD().Close())
+	return errors.Join(closeRing(m.arrivals), m.staging.close(), m.pinned.Close(), m.domain.Close(), m.domain.PD().Close())
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A request is one entry of a send queue: a frame, a one-sided operation, or a change to a memory
@@ -17,10 +18,10 @@ type request struct {
 	sges []driver.SGE
 
 	// These are for a frame.
-	layout     layout
-	staged     int        // how many of its bytes go to staging memory
-	staging    *mem.Block // of its whole chain, in the last request that uses it
-	stagedRing int        // the length of that block, if it is from the ring
+	layout  layout
+	staged  int        // how many of its bytes go to staging memory
+	staging *mem.Block // of its whole chain, in the last request that uses it
+	share   int        // how much of the link's share of staging memory that block takes
 
 	// These are for the rest. A long operation is several requests, and the last has the operation.
 	remoteAddr uint64
@@ -95,7 +96,7 @@ func (c *requestCache) get() *request {
 
 // put takes a request that holds nothing any more.
 func (c *requestCache) put(r *request) {
-	r.Flags, r.Confirm, r.Fence, r.HeaderLen = 0, false, false, 0
+	r.Flags, r.Confirm, r.Fence, r.Control, r.HeaderLen = 0, false, false, wire.Control{}, 0
 	r.Body, r.sges = r.Body[:0], r.sges[:0]
 	if c.count == maxSpareRequests {
 		sharedRequests.Put(r)

@@ -3,8 +3,6 @@ package rc
 import (
 	"sync"
 	"sync/atomic"
-
-	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 // sendResources are what a device context's send queues share: completion queue entries, and staging
@@ -12,12 +10,12 @@ import (
 // to serve those who wait.
 type sendResources struct {
 	entries                entryBudget
-	memory                 *memory
+	staging                *staging
 	forEntries, forStaging waitQueue
 }
 
-func newSendResources(memory *memory, entries int) *sendResources {
-	s := &sendResources{memory: memory}
+func newSendResources(staging *staging, entries int) *sendResources {
+	s := &sendResources{staging: staging}
 	s.entries.total = int32(entries)
 	s.entries.free.Store(int32(entries))
 	s.forEntries.stall, s.forStaging.stall = awaitingEntries, awaitingStaging
@@ -39,27 +37,6 @@ func (s *sendResources) takeSpareEntry() bool {
 	}
 	got, _ := s.entries.take(1, true)
 	return got == 1
-}
-
-// stage returns n registered bytes, or nil. They come from the ring if that is allowed and has room,
-// and otherwise from the pool. The ring is there from the start, so a frame can always leave in the
-// end, however little memory can be pinned.
-func (s *sendResources) stage(n int, useRing bool) (block *mem.Block, fromRing bool) {
-	m := s.memory
-	if useRing {
-		m.stagingMu.Lock()
-		block = m.staging.Cut(n)
-		m.stagingMu.Unlock()
-		if block != nil {
-			return block, true
-		}
-	}
-	if block, err := m.pinned.TryGet(n); err == nil || !useRing {
-		return block, false
-	}
-	m.stagingMu.Lock()
-	defer m.stagingMu.Unlock()
-	return m.staging.Search(n), true
 }
 
 // An entryBudget shares the completion queue's entries among send queues, which together are far

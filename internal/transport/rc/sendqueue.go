@@ -53,6 +53,7 @@ type sendQueue struct {
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
 	doorbells, bytesRead    uint64
+	leftovers               error // for operations, once the link has ended
 
 	shared  *sendResources
 	poll    *completion.Queue
@@ -128,6 +129,9 @@ func (q *sendQueue) dueCompletion() bool { return int32(q.signalled-q.retired) >
 func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
 	switch last := q.waiting.tail; {
 	case last == nil:
+		return false
+	case q.leftovers != nil:
+		q.abandon(q.leftovers, true) // the device never saw these
 		return false
 	case q.stall == holdingBack && urgency == transport.Soon && q.coalescer.release(last.Kind, int(q.queued-q.posted)) == 0:
 		return false

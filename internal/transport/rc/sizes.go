@@ -25,7 +25,7 @@ const (
 	slotSize = (wire.MaxFrame + 4095) &^ 4095
 	// receiveRingSize holds one poll's worth of full packs.
 	receiveRingSize = 256 << 10
-	// The staging ring has room for between this many of the longest frames.
+	// The staging reserve has between this many slots, and the staging ring half as many bytes.
 	minStagingSlots, maxStagingSlots = 2, 8
 
 	// A pin for one extent is at most maxExtentPin, and is not worth trying below minExtentPin.
@@ -113,7 +113,7 @@ type sizes struct {
 	inline       int
 	baseSlots    int
 	slotCapacity int
-	stagingRing  int
+	stagingSlots int
 	packBurst    int
 	limits       transport.Limits
 }
@@ -138,7 +138,7 @@ func sizesFor(kind wire.Transport, attr driver.DeviceAttr, gbps float64, pinned,
 	frames := pinned / slotSize / shards
 	s.slotCapacity = min(s.slotCapacity, attr.MaxSRQDepth, s.cqEntries/2, max(frames/2, minSlots))
 	s.baseSlots = max(min(s.baseSlots, s.slotCapacity/2), minSlots)
-	s.stagingRing = min(max(frames/16, minStagingSlots), maxStagingSlots) * slotSize
+	s.stagingSlots = min(max(frames/16, minStagingSlots), maxStagingSlots)
 	if kind == wire.RDMA {
 		s.limits.Frames = s.baseSlots // so that one sender cannot empty the shared receive queue
 	}
