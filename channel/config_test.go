@@ -18,7 +18,7 @@ func TestEnvironmentFillsOnlyUnsetFields(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, RDMA, s.Transport)
 	require.Equal(t, []fabric.Selector{{Device: "mlx5_0"}, {Device: "mlx5_1", Port: 2}}, s.selectors)
-	require.Zero(t, s.Spin)
+	require.Equal(t, NoSpin, s.Spin)
 
 	s, err = newSettings(&Config{Transport: Auto, Devices: "rxe0", Spin: time.Microsecond})
 	require.NoError(t, err)

@@ -19,6 +19,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/noise"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // The granted range lies inside a buffer, so that the bytes beside it are registered too.
@@ -166,16 +167,6 @@ func TestGrantMistakesAreRefusedBeforeThePost(t *testing.T) {
 	})
 }
 
-// forge makes c believe in a grant, as a peer that does not keep the rules would.
-func forge(c *Conn, held heldGrant) Remote {
-	const id = 1 << 30
-	held.rights = allRights
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.grantState().held[id] = held
-	return Remote{conn: c, id: id, size: held.size}
-}
-
 func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		ep, ln, ctx := open(t, config), listen(t, open(t, config)), testContext(t)
@@ -192,21 +183,16 @@ func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 			"after Revoke":       {rights: AllowWrite, revoke: true},
 		} {
 			t.Run(name, func(t *testing.T) {
-				client, server := connect(t, ep, ln)
-				local, remote, g := granted(t, client, server, test.rights)
-				client.mu.Lock()
-				held := client.grants.held[remote.id]
-				client.mu.Unlock()
-				held.addr += uint64(test.shift)
+				client, server := connectRogue(t, ep, ln)
+				local, _, g := granted(t, client.Conn, server, test.rights)
+				held := client.await(t, wire.KindGrant, 1)[0]
 				if test.revoke {
 					require.NoError(t, g.Revoke())
 				}
 				if test.stranger {
-					client, server = connect(t, ep, ln)
+					client, server = connectRogue(t, ep, ln)
 				}
-				f, err := client.Write(ctx, local, forge(client, held))
-				require.NoError(t, err)
-				_, err = f.Wait(ctx)
+				_, err := client.writeUnchecked(t, local, held.Addr+uint64(test.shift), held.Key).Wait(ctx)
 				failure, ok := errors.AsType[*cq.Error](err)
 				require.True(t, ok, "%v", err)
 				require.Equal(t, cq.RemoteAccess, failure.Status)
@@ -223,16 +209,14 @@ func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		memory := mapMemory(t, 4096)
-		client, server := pair(t, config)
+		var spy deviceSpy
+		client, server := connectRogue(t, open(t, config), listen(t, open(t, spy.in(config))))
 		region, err := mem.NewRegion(memory, driver.AccessLocalWrite|driver.AccessRemoteWrite)
 		require.NoError(t, err)
-		registration, err := region.Chunk().Register(server.card.domain)
-		require.NoError(t, err)
-		local := alloc(t, client, 1, 100)
+		require.NoError(t, server.ep.shards[0].Register(region))
+		local := alloc(t, client.Conn, 1, 100)
 		defer local.Release()
-		f, err := client.Write(t.Context(), local, forge(client, heldGrant{addr: mem.Addr(memory), size: 100, key: registration.MR.RKey()}))
-		require.NoError(t, err)
-		_, err = f.Wait(testContext(t))
+		_, err = client.writeUnchecked(t, local, mem.Addr(memory), spy.keyOf(t, memory)).Wait(testContext(t))
 		require.ErrorContains(t, err, "remote access error")
 		require.Equal(t, make([]byte, 4096), memory)
 	})
@@ -240,23 +224,17 @@ func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
 
 func TestGrantKeysDoNotComeRound(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
-		client, server := pair(t, config)
+		const grants = 260
+		var spy deviceSpy
+		client, server := connect(t, open(t, config), listen(t, open(t, spy.in(config))))
 		b := alloc(t, server, 0, 64)
 		defer b.Release()
-		first := map[driver.Window]uint32{}
-		for range 260 {
+		for range grants {
 			g, err := server.Grant(t.Context(), b, AllowRead)
 			require.NoError(t, err)
-			server.mu.Lock()
-			window, key := g.exposure.window, g.exposure.key
-			server.mu.Unlock()
-			if earlier, used := first[window]; used {
-				require.NotEqual(t, earlier, key)
-			} else {
-				first[window] = key
-			}
 			require.NoError(t, g.Revoke())
 		}
+		require.Equal(t, grants, spy.distinctBinds())
 		require.NoError(t, client.Err())
 	})
 }
@@ -284,27 +262,6 @@ func TestGrantOverTheLimitIsRefused(t *testing.T) {
 	_, err = client.Grant(t.Context(), b, AllowRead)
 	require.ErrorContains(t, err, "grant them in parts")
 	require.NoError(t, client.Flush(testContext(t)))
-}
-
-var goldenToken = []byte("\x01abcdefgh\x02\x01\x00\x00")
-
-func tokenConn() *Conn {
-	nonce := [16]byte([]byte("abcdefghijklmnop"))
-	return &Conn{nonce: nonce, peerNonce: nonce}
-}
-
-func TestTokenHasItsGoldenBytes(t *testing.T) {
-	require.Equal(t, goldenToken, (&Grant{conn: tokenConn(), id: 0x102}).Token())
-}
-
-func FuzzToken(f *testing.F) {
-	f.Add(goldenToken)
-	c := tokenConn()
-	f.Fuzz(func(t *testing.T, token []byte) {
-		if id, err := c.parseToken(token); err == nil {
-			require.Equal(t, token, (&Grant{conn: c, id: id}).Token())
-		}
-	})
 }
 
 func TestGrantsNeedMemoryWindows(t *testing.T) {

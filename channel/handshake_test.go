@@ -203,8 +203,10 @@ func says(data ...[]byte) func(net.Conn) {
 	return func(conn net.Conn) { _, _ = conn.Write(bytes.Join(data, nil)) }
 }
 
-// echoes hides the socket from io.Copy, whose splice would leave a pipe for the collector to close.
-func echoes(conn net.Conn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) }
+// relay hides the sockets from io.Copy, whose splice would leave a pipe for the collector to close.
+func relay(to, from net.Conn) { _, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}) }
+
+func echoes(conn net.Conn) { relay(conn, conn) }
 
 func greetingOf(magic string, low, high wire.Version) []byte {
 	return wire.Greeting{MinVersion: low, MaxVersion: high}.Append(nil, magic)
@@ -374,16 +376,16 @@ func TestIdleMemoryOfOneReactorMakesRoomForAnother(t *testing.T) {
 	other, _ := simulatedCard("b", nil)
 	ep, ln := open(t, config), listen(t, open(t, other))
 	ep.turn.Store(1) // next is the shard that Open has equipped
-	first, _ := connect(t, ep, ln)
+	first, _ := connectRogue(t, ep, ln)
 	var all []buffer.Buffer
 	for ep.Stats().PoolMisses == 0 {
-		all = append(all, alloc(t, first, 0, 64<<10))
+		all = append(all, alloc(t, first.Conn, 0, 64<<10))
 	}
 	for _, b := range all {
 		b.Release()
 	}
-	second, _ := connect(t, ep, ln)
-	require.Equal(t, 1, second.card.shard.index)
+	second, _ := connectRogue(t, ep, ln)
+	require.NotSame(t, first.parts.Queue, second.parts.Queue)
 }
 
 func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {

@@ -161,15 +161,31 @@ func requirePattern(t *testing.T, data []byte, seed, n int) {
 	require.True(t, noise.Matches(data, seed), "wrong bytes in message %d of %d bytes", seed, n)
 }
 
-// until waits on one of a connection's own conditions, which announces what ready looks at.
-func until(t *testing.T, c *Conn, ready func() bool) {
+// awaitReadable returns once a reader of c would have something to do, and takes nothing.
+func awaitReadable(t *testing.T, c *Conn) {
 	t.Helper()
-	ctx := testContext(t)
-	c.mu.Lock()
-	defer c.unlock()
-	for !ready() {
-		require.NoError(t, c.wait(ctx, &c.canRecv))
+	ctx, readable := testContext(t), make(chan struct{})
+	c.OnReadable(nil, func() {
+		c.OnReadable(nil, nil)
+		close(readable)
+	})
+	select {
+	case <-readable:
+	case <-ctx.Done():
+		t.Fatal("nothing arrived")
 	}
+}
+
+// lazyBytes is how much of its budget for lazy messages an endpoint has given out.
+func lazyBytes(ep *Endpoint) int {
+	_, lazy := ep.budgets.InUse()
+	return int(lazy)
+}
+
+// windowGrowth is how much an endpoint's credit windows have grown.
+func windowGrowth(ep *Endpoint) int {
+	growth, _ := ep.budgets.InUse()
+	return int(growth)
 }
 
 func mapMemory(t *testing.T, n int) []byte {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -14,17 +15,17 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 const overWindow = 6 << 20
-
-func awaitAnnouncement(t *testing.T, c *Conn) { until(t, c, func() bool { return c.inbox.size > 0 }) }
 
 func TestLargeMessagesKeepTheirPlace(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		client, server := pair(t, config)
 		lazy := sendAsync(testContext(t), t, client, 0, overWindow)
-		awaitAnnouncement(t, server)
+		awaitReadable(t, server)
 		send(t, client, 1, 10)
 		send(t, client, 2, 100_000)
 		send(t, client, 3, 1000)
@@ -47,7 +48,7 @@ func TestCancelledLargeSendDeliversNothing(t *testing.T) {
 		for round := range 8 {
 			ctx, cancel := context.WithCancel(t.Context())
 			sent := sendAsync(ctx, t, client, round, overWindow)
-			awaitAnnouncement(t, server)
+			awaitReadable(t, server)
 			if round > 0 {
 				if m, ok, _ := server.TryRecv(); ok {
 					t.Fatalf("%d bytes arrived before they were asked for", m.Len())
@@ -69,7 +70,7 @@ func TestCancelledLargeSendDeliversNothing(t *testing.T) {
 		}
 		require.NoError(t, client.Close())
 		require.NoError(t, server.Close())
-		require.Zero(t, client.ep.Stats().BuffersInUse+server.ep.Stats().BuffersInUse+int(server.ep.largeBudget.used))
+		require.Zero(t, client.ep.Stats().BuffersInUse+server.ep.Stats().BuffersInUse+lazyBytes(server.ep))
 	})
 }
 
@@ -77,13 +78,13 @@ func TestLargeSendFailsWhenEitherSideCloses(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		client, server := pair(t, config)
 		sent := sendAsync(testContext(t), t, client, 0, overWindow)
-		awaitAnnouncement(t, server)
+		awaitReadable(t, server)
 		require.NoError(t, server.Close())
 		require.ErrorIs(t, <-sent, syscall.EPIPE)
 
 		client, server = pair(t, config)
 		sent = sendAsync(testContext(t), t, client, 0, overWindow)
-		awaitAnnouncement(t, server)
+		awaitReadable(t, server)
 		send(t, client, 1, 10)
 		require.NoError(t, client.Close())
 		require.ErrorIs(t, <-sent, net.ErrClosed)
@@ -106,22 +107,6 @@ func TestMessageOverTheReceiversLimitFailsAlone(t *testing.T) {
 	})
 }
 
-func TestLargeMessagesTakeTurnsAtTheBudget(t *testing.T) {
-	client, server := pair(t, Config{})
-	require.True(t, server.ep.largeBudget.take(int(lazyBudget), nil))
-	sent := sendAsync(testContext(t), t, client, 0, overWindow)
-	awaitAnnouncement(t, server)
-	_, ok, err := server.TryRecv()
-	require.NoError(t, err)
-	require.False(t, ok)
-	require.NoError(t, server.Flush(testContext(t)))
-	require.Zero(t, server.Stats().InFlight)
-	require.Less(t, server.ep.Stats().BuffersInUse, 1)
-	server.ep.largeBudget.give(int(lazyBudget))
-	expect(t, server, 0, overWindow)
-	require.NoError(t, <-sent)
-}
-
 func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 	size := 16 << 20
 	if longRun {
@@ -137,8 +122,8 @@ func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 		require.NoError(t, client.Flush(testContext(t)))
 		require.Zero(t, client.Stats().BytesCopied+server.Stats().BytesCopied)
 		for range 2 {
-			client.card.shard.tidy()
-			server.card.shard.tidy()
+			client.ep.shards[0].Tidy()
+			server.ep.shards[0].Tidy()
 		}
 		require.LessOrEqual(t, client.ep.Stats().MappedBytes+server.ep.Stats().MappedBytes, before+1<<20)
 	})
@@ -155,9 +140,10 @@ func TestStalledPeerDoesNotTakeTheWholeReserve(t *testing.T) {
 	stuck, _ := connect(t, ep, listen(t, open(t, stalled)))
 	client, server := connect(t, ep, listen(t, open(t, healthy)))
 	stalledFaults.HoldIncoming()
-	ep.unpinIdle()
+	ep.transport.FreeIdle()
 	faults.LimitMemlock(0)
-	for i := range 2 * maxReserve {
+	const mostSharedBlocks = 8
+	for i := range 2 * mostSharedBlocks {
 		send(t, stuck, i, 5000)
 	}
 	send(t, client, 1, 5000)
@@ -203,6 +189,39 @@ func TestLargeMessagesCrossLimitedCards(t *testing.T) {
 				}
 			}
 			require.NoError(t, client.Close())
+		})
+	}
+}
+
+// The memlock limit makes each message take several extents, which is where version 2 pulls ahead.
+func TestLargeMessagesCrossBetweenVersionsUnderAMemlockLimit(t *testing.T) {
+	const size = 12<<20 + 5
+	for name, test := range map[string]struct {
+		sender, receiver wire.Version
+		pullsAhead       bool
+	}{
+		"to version 1":   {sender: wire.Version2, receiver: wire.Version1},
+		"from version 1": {sender: wire.Version1, receiver: wire.Version2},
+		"both version 2": {sender: wire.Version2, receiver: wire.Version2, pullsAhead: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			checkResources(t)
+			limited := func(host string, version wire.Version) *Endpoint {
+				config, faults := simulatedCard(host, nil)
+				config.Transport, config.MaxPinned, hooks.Of(&config).MaxVersion = RDMA, 2<<20, version
+				faults.LimitMemlock(8 << 20)
+				return open(t, config)
+			}
+			sender, receiver := connectRogue(t, limited("a", test.sender), listen(t, limited("b", test.receiver)))
+			for i, size := range []int{size, 200_000} {
+				sent := sendAsync(testContext(t), t, sender.Conn, i, size)
+				expect(t, receiver, i, size)
+				require.NoError(t, <-sent)
+			}
+			pulls := sender.await(t, wire.KindPull, 1)
+			require.Greater(t, len(pulls), 2)
+			require.Equal(t, test.pullsAhead, slices.ContainsFunc(pulls, func(f wire.Frame) bool { return f.Flags&wire.FlagAhead != 0 }))
+			require.NoError(t, sender.Close())
 		})
 	}
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/noise"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 var everySize = []int{0, 1, 64, 108, 109, 255, 256, 257, 4095, 4096, 65535, 65536, 65537, 200_000, 256<<10 + 1, 5<<20 + 3}
@@ -67,53 +69,20 @@ func echoAll(ctx context.Context, c *Conn) error {
 	}
 }
 
-// A postSpy notes the addresses that a queue pair is given.
-type postSpy struct {
-	driver.QP
-	addrs []uint64
-}
-
-func (s *postSpy) PostSend(wrs []driver.SendWR) (int, error) {
-	for _, wr := range wrs {
-		for _, sge := range wr.SGEs {
-			s.addrs = append(s.addrs, sge.Addr)
-		}
-	}
-	return s.QP.PostSend(wrs)
-}
-
-func postedSlots(c *Conn) (addrs []uint64) {
-	c.card.queue.Lock()
-	defer c.card.queue.Unlock()
-	for _, s := range c.card.receivers.slots {
-		addrs = append(addrs, s.sge[0].Addr)
-	}
-	return addrs
-}
-
 func TestDeviceUsesTheVeryBytesThatTheUserHolds(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
-		client, server := pair(t, config)
-		spies := map[*Conn]*postSpy{}
-		for _, c := range []*Conn{client, server} {
-			c.mu.Lock()
-			spies[c] = &postSpy{QP: c.qp}
-			c.qp = spies[c]
-			c.mu.Unlock()
-		}
+		var clientSpy, serverSpy deviceSpy
+		client, server := connect(t, open(t, clientSpy.in(config)), listen(t, open(t, serverSpy.in(config))))
+		spies := map[*Conn]*deviceSpy{client: &clientSpy, server: &serverSpy}
 		b, from, to := alloc(t, client, 1, 64<<10), client, server
 		for range 100 {
-			sent, slots := mem.Addr(b.Bytes()), postedSlots(to)
+			sent := mem.Addr(b.Bytes())
 			require.NoError(t, from.Send(testContext(t), b))
 			var err error
 			b, err = to.Recv(testContext(t))
 			require.NoError(t, err)
-			require.Contains(t, slots, mem.Addr(b.Bytes()))
-			from.mu.Lock()
-			posted := slices.Contains(spies[from].addrs, sent)
-			spies[from].addrs = nil
-			from.mu.Unlock()
-			require.True(t, posted)
+			require.True(t, spies[to].takePost(driver.OpRecv, mem.Addr(b.Bytes())))
+			require.True(t, spies[from].takePost(driver.OpSend, sent))
 			from, to = to, from
 		}
 		requirePattern(t, b.Bytes(), 1, 64<<10)
@@ -458,7 +427,7 @@ func TestSentBufferIsStale(t *testing.T) {
 
 func TestHeldBuffersStallNothing(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
-		config.MaxPinned = minPinned
+		config.MaxPinned = rc.MinPinned
 		client, server := pair(t, config)
 		var held []buffer.Buffer
 		for i := range 40 {
@@ -475,7 +444,7 @@ func TestHeldBuffersStallNothing(t *testing.T) {
 		require.NotZero(t, server.Stats().BytesCopied)
 		require.NotZero(t, client.ep.Stats().PoolMisses)
 		if config.Transport == RDMA {
-			require.LessOrEqual(t, client.ep.Stats().RegisteredBytes, int64(minPinned))
+			require.LessOrEqual(t, client.ep.Stats().RegisteredBytes, int64(rc.MinPinned))
 		}
 	})
 }
@@ -507,25 +476,22 @@ func TestWindowGrowsBehindAMessageOnItsWayButNotBehindAnUnreadOne(t *testing.T) 
 			checkResources(t)
 			config, _ := simulatedCard("a", nil)
 			peer, faults := simulatedCard("b", nil)
-			client, server := connect(t, open(t, config), listen(t, open(t, peer)))
+			receiver, sender := connectRogue(t, open(t, peer), listen(t, open(t, config)))
 			want := defaultWindow
 			if !arrived {
 				want *= 2
 				faults.HoldCompletions(soft.SendCompletions) // of the read that fetches it
 			}
-			send(t, client, 1, eager)
+			send(t, sender, 1, eager)
 			if arrived {
-				until(t, server, server.inbox.ready)
+				awaitReadable(t, receiver.Conn)
 			}
-			sent := sendAsync(testContext(t), t, client, 2, lazy)
-			window := 0
-			until(t, server, func() bool {
-				window = server.recvCredit.Window()
-				return server.inbox.size == 2
-			})
+			sent := sendAsync(testContext(t), t, sender, 2, lazy)
+			receiver.await(t, wire.KindAnnounce, 2)
+			window := defaultWindow + windowGrowth(receiver.ep)
 			faults.ReleaseCompletions()
-			expect(t, server, 1, eager)
-			expect(t, server, 2, lazy)
+			expect(t, receiver.Conn, 1, eager)
+			expect(t, receiver.Conn, 2, lazy)
 			require.NoError(t, <-sent)
 			require.Equal(t, want, window)
 		})
@@ -542,7 +508,8 @@ func TestWindowGrowsForAReaderThatKeepsUp(t *testing.T) {
 		}
 		send(t, client, 4, 1<<20) // no longer waits for Recv
 		expect(t, server, 4, 1<<20)
+		require.NotZero(t, windowGrowth(server.ep))
 		require.NoError(t, server.Close())
-		require.Equal(t, int64(windowBudget), server.ep.windowGrowth.Load())
+		require.Zero(t, windowGrowth(server.ep))
 	})
 }

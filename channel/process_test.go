@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -58,8 +59,9 @@ func playRole(role string) int {
 func startPeer(t *testing.T, role string, ln *Listener, transport Transport, env ...string) (*exec.Cmd, *Conn) {
 	t.Helper()
 	cmd := exec.CommandContext(testContext(t), "/proc/self/exe")
-	cmd.Env = append(append(os.Environ(), env...), "GORACE=atexit_sleep_ms=0",
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0",
 		roleVariable+"="+role, addressVariable+"="+ln.Addr().String(), "VERBENA_TRANSPORT="+string(transport))
+	cmd.Env = append(cmd.Env, env...)
 	cmd.Stderr = os.Stderr
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
@@ -196,8 +198,16 @@ func TestKilledPeerIsAnErrorAndNotAnEnd(t *testing.T) {
 
 func TestKilledPeerIsAResetThoughItsSocketIsSlowToClose(t *testing.T) {
 	checkResources(t)
-	peer, c := startPeer(t, "idle", listen(t, open(t, Config{})), SHM)
-	require.NoError(t, c.watch.Close())
+	ln := listen(t, open(t, Config{}))
+	upstream, err := net.Dial("tcp", ln.Addr().String())
+	require.NoError(t, err)
+	proxy := fakeServer(t, func(conn net.Conn) { // it does not pass the peer's hang-up on
+		answered := async(func() error { relay(conn, upstream); return nil })
+		relay(upstream, conn)
+		<-answered
+	})
+	defer upstream.Close()
+	peer, c := startPeer(t, "idle", ln, SHM, addressVariable+"="+proxy)
 	require.NoError(t, peer.Process.Kill())
 	require.Error(t, peer.Wait())
 	require.ErrorIs(t, c.Flush(testContext(t)), syscall.ECONNRESET)

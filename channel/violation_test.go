@@ -6,62 +6,72 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/noise"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-// misbehave has c send what its own rules would not let it.
-func misbehave(c *Conn, act func(c *Conn)) {
-	c.mu.Lock()
-	defer c.unlock()
-	act(c)
-	c.pump()
-}
+// A misdeed has a connection send what its own rules would not let it. It runs under the send lock.
+type misdeed func(c *rogueConn)
 
-func frameOf(kind wire.Kind, flags wire.Flags, control wire.Control, body []byte) func(*Conn) {
-	return func(c *Conn) {
-		r := c.enqueueControl(kind, flags, control)
-		r.body = append(r.body, body...)
+func frameOf(kind wire.Kind, flags wire.Flags, control wire.Control, body []byte) misdeed {
+	return func(c *rogueConn) {
+		f := transport.SendControl(c.parts.Link, kind, flags, control)
+		f.Body = append(f.Body, body...)
 	}
 }
 
-func rawSend(data []byte) func(*Conn) {
-	return func(c *Conn) {
-		_, _ = c.qp.PostSend([]driver.SendWR{{Op: driver.OpSend, Flags: driver.Inline, Data: data}})
-	}
-}
-
-func inTurn(acts ...func(*Conn)) func(*Conn) {
-	return func(c *Conn) {
+func inTurn(acts ...misdeed) misdeed {
+	return func(c *rogueConn) {
 		for _, act := range acts {
 			act(c)
 		}
 	}
 }
 
+func (c *rogueConn) misbehave(act misdeed) { c.sending(func() { act(c) }) }
+
+// skipNumber gives a frame the number of the one after it.
+func skipNumber(data []byte) []byte {
+	var f wire.Frame
+	if err := f.Parse(data); err != nil {
+		panic(err)
+	}
+	f.Sequence++
+	return wire.AppendEnd(slices.Concat(f.Payload, f.Header), len(f.Header), &f.Control, f.Trailer)
+}
+
 func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 	none := wire.Control{}
 	message := frameOf(wire.KindData, 0, none, noise.Bytes(0, defaultWindow/5))
+	credit := frameOf(wire.KindCredit, 0, none, nil)
 	announce := frameOf(wire.KindAnnounce, 0, wire.Control{ID: 1, Length: 100_000}, nil)
 	eachTransport(t, func(t *testing.T, config Config) {
 		config.Window = defaultWindow
-		ep, ln := open(t, config), listen(t, open(t, config))
+		var spy deviceSpy
+		ep, ln := open(t, spy.in(config)), listen(t, open(t, config))
+		// A credit frame is short enough to be inline, where the spy can change it.
+		rewritten := func(rewrite func(frame []byte) []byte) misdeed {
+			return inTurn(func(c *rogueConn) { spy.rewriteNext(c.link.Attach().QP, rewrite) }, credit)
+		}
+		rawSend := func(data []byte) misdeed { return rewritten(func([]byte) []byte { return data }) }
 		bystander, bystanderPeer := connect(t, ep, ln)
-		for want, act := range map[string]func(*Conn){
+		for want, act := range map[string]misdeed{
 			"frame of 3 bytes":        rawSend(noise.Bytes(0, 3)),
 			"frame of kind 0":         rawSend(make([]byte, 40)),
 			"frame of kind 99":        frameOf(99, 0, none, nil),
-			"was due":                 inTurn(func(c *Conn) { c.sendq.nextFrame++ }, message),
+			"was due":                 rewritten(skipNumber),
 			"malformed pack":          frameOf(wire.KindPack, 0, none, []byte{200, 0, 0, 0, 1}),
 			"beyond its credit":       inTurn(message, message, message, message, message, message),
-			"never spent":             inTurn(func(c *Conn) { c.recvCredit.Consume(1) }, message),
+			"never spent":             inTurn(func(c *rogueConn) { c.extraCredit = 1 }, message),
 			"after its last":          inTurn(frameOf(wire.KindFin, 0, none, nil), message),
 			"close that was not":      frameOf(wire.KindFinAck, 0, none, nil),
 			"length 2147483648":       frameOf(wire.KindAnnounce, wire.FlagLazy, wire.Control{ID: 1, Length: 2 << 30}, nil),
@@ -71,12 +81,13 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 			"kind 12 for id 1":        inTurn(announce, frameOf(wire.KindCommit, 0, wire.Control{ID: 1}, nil)),
 			"kind 8 for id 5":         frameOf(wire.KindPull, 0, wire.Control{ID: 5}, nil),
 			"kind 16 for id 1":        frameOf(wire.KindRevoked, 0, wire.Control{ID: 1}, nil),
-			"changed its window from": inTurn(func(c *Conn) { c.recvCredit.Grow(wire.MaxWindow) }, (*Conn).enqueueCredit),
+			"changed its window from": inTurn(func(c *rogueConn) { c.extraWindow = wire.MaxWindow }, credit),
 		} {
 			t.Run(want, func(t *testing.T) {
-				client, server := connect(t, ep, ln)
-				send(t, client, 1, 10)
-				misbehave(client, act)
+				client, server := connectRogue(t, ep, ln)
+				send(t, client.Conn, 1, 10)
+				require.NoError(t, client.Flush(testContext(t)))
+				client.misbehave(act)
 				<-server.Done()
 				require.ErrorIs(t, server.Err(), ErrProtocol)
 				require.ErrorContains(t, server.Err(), want)
@@ -92,15 +103,18 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 
 func TestLargeMessageThatStopsMovingEndsTheConnection(t *testing.T) {
 	checkResources(t)
-	client, server := connect(t, open(t, Config{}), listen(t, open(t, Config{PeerTimeout: time.Hour})))
-	misbehave(client, frameOf(wire.KindAnnounce, 0, wire.Control{ID: 1, Length: 100_000}, nil))
-	send(t, client, 1, 10) // must not be delivered past the gap
-	until(t, server, func() bool { return server.inbox.size == 2 })
+	client, server := connectRogue(t, open(t, Config{}), listen(t, open(t, Config{PeerTimeout: time.Hour})))
+	b := alloc(t, client.Conn, 0, 1)
+	defer b.Release()
+	client.misbehave(frameOf(wire.KindAnnounce, 0, wire.Control{ID: 1, Length: 100_000}, nil))
+	send(t, client.Conn, 1, 10) // must not be delivered past the gap
 	for i := range 5 {
-		misbehave(client, frameOf(wire.KindPiece, 0, wire.Control{ID: 1, Offset: uint64(i)}, noise.Bytes(0, 1))) // a trickle
-		require.NoError(t, client.Flush(testContext(t)))
-		misbehave(server, func(c *Conn) { c.silentTicks = 0 }) // the peer is alive
-		server.tick(3)
+		client.misbehave(frameOf(wire.KindPiece, 0, wire.Control{ID: 1, Offset: uint64(i)}, noise.Bytes(0, 1))) // a trickle
+		g, err := client.Grant(testContext(t), b, AllowRead)
+		require.NoError(t, err)
+		_, err = server.OpenGrant(testContext(t), g.Token()) // so the piece has been handled, and the peer is alive
+		require.NoError(t, err)
+		server.session.Tick(3, time.Hour)
 	}
 	_, err := server.Recv(testContext(t))
 	require.ErrorIs(t, err, syscall.ETIMEDOUT)
@@ -116,8 +130,9 @@ func FuzzPeerFrames(f *testing.F) {
 	f.Add([]byte{byte(wire.KindGrant), 0, 1, 1, 9, 0, byte(wire.KindRevoke), 0, 1, 0, 0, 0, byte(wire.KindFin), 2, 0, 0, 0, 0})
 	f.Fuzz(func(t *testing.T, script []byte) {
 		checkResources(t)
-		client, server := pair(t, Config{Transport: SHM, Window: 128 << 10, Linger: 100 * time.Millisecond, MaxPinned: minPinned})
-		misbehave(client, func(c *Conn) { c.life.deaf = true })
+		config := Config{Transport: SHM, Window: 128 << 10, Linger: 100 * time.Millisecond, MaxPinned: rc.MinPinned}
+		client, server := connectRogue(t, open(t, config), listen(t, open(t, config)))
+		client.deaf.Store(true)
 		ctx, cancel := context.WithCancel(t.Context())
 		b := alloc(t, server, 0, 200_000)
 		_, err := server.Grant(ctx, b, AllowRead)
@@ -134,13 +149,13 @@ func FuzzPeerFrames(f *testing.F) {
 		})
 		for ; len(script) >= 6; script = script[6:] {
 			control := wire.Control{ID: uint32(script[2]), Offset: uint64(script[3]), Length: uint64(script[4])}
-			misbehave(client, frameOf(wire.Kind(script[0]), wire.Flags(script[1]), control, noise.Bytes(0, int(script[5]))))
+			client.misbehave(frameOf(wire.Kind(script[0]), wire.Flags(script[1]), control, noise.Bytes(0, int(script[5]))))
 			_ = client.Flush(ctx) // fails once the peer has had enough
 		}
 		cancel()
 		_, _ = <-sent, <-drained // any outcome will do
 		client.discard(errors.New("the script is over"))
 		_ = server.Close()
-		require.Zero(t, server.ep.Stats().BuffersInUse+int(server.ep.largeBudget.used))
+		require.Zero(t, server.ep.Stats().BuffersInUse+lazyBytes(server.ep))
 	})
 }

@@ -13,6 +13,8 @@ type Set struct {
 	Faults *soft.Faults
 	// RDMA stands in for libibverbs.
 	RDMA driver.Driver
+	// WrapPD stands between the endpoint and each protection domain, on any transport.
+	WrapPD func(driver.PD) driver.PD
 	// Host is added to the host's identity, so that endpoints seem to be on different hosts.
 	Host string
 	// Start is where frame numbers and credit begin, in place of a random number.

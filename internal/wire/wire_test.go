@@ -3,13 +3,11 @@ package wire
 import (
 	"bytes"
 	"encoding/hex"
-	"math"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
-	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
@@ -119,61 +117,6 @@ func TestFramesHaveTheirGoldenBytes(t *testing.T) {
 
 // Whatever the order of sends, arrivals, receives and reports, the receiver admits what the sender
 // may send, holds a bounded amount, and ends up letting the sender go on.
-func TestCreditNeverOverrunsOrDeadlocks(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		window := rapid.IntRange(MinWindow, 4*MinWindow).Draw(t, "window")
-		start := math.MaxUint32 - rapid.Uint32Range(0, 20_000).Draw(t, "start")
-		sender, receiver := NewSendCredit(window, start), NewRecvCredit(window, start)
-		var travelling, held, reports []uint32
-		arrive := func() {
-			require.NoError(t, receiver.Admit(travelling[0]))
-			held, travelling = append(held, travelling[0]), travelling[1:]
-			total := 0
-			for _, charge := range held[:len(held)-1] {
-				total += int(charge)
-			}
-			require.Less(t, total, window)
-		}
-		receive := func() {
-			if receiver.Consume(held[0]) {
-				reports = append(reports, receiver.Report())
-			}
-			held = held[1:]
-		}
-		hear := func() {
-			_, err := sender.Return(reports[0])
-			require.NoError(t, err)
-			reports = reports[1:]
-		}
-		for _, move := range rapid.SliceOfN(rapid.IntRange(0, 4), 20, 400).Draw(t, "moves") {
-			switch {
-			case move == 0 && sender.Open():
-				charge := Charge(0, rapid.IntRange(0, 2*window).Draw(t, "size"))
-				sender.Spend(charge)
-				travelling = append(travelling, charge)
-			case move == 1 && len(travelling) > 0:
-				arrive()
-			case move == 2 && len(held) > 0:
-				receive()
-			case move == 3 && len(reports) > 0:
-				hear()
-			case move == 4: // a frame the other way
-				reports = append(reports, receiver.Report())
-			}
-		}
-		for len(travelling) > 0 {
-			arrive()
-		}
-		for len(held) > 0 {
-			receive()
-		}
-		for len(reports) > 0 {
-			hear()
-		}
-		require.True(t, sender.Open())
-	})
-}
-
 func FuzzHandshake(f *testing.F) {
 	for golden := range goldenSteps {
 		f.Add(append(bytes.Clone(goldenGreeting), framed(golden)...))

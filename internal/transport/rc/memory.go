@@ -59,6 +59,9 @@ func newMemory(c *deviceContext) (*memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allocate protection domain: %w", err)
 	}
+	if wrap := t.config.Hooks.WrapPD; wrap != nil {
+		pd = wrap(pd)
+	}
 	m := &memory{budget: t.pinned, limit: c.sizes.pinned, pins: c.transport == wire.RDMA, plain: c.shard.plain, trimEvery: 1}
 	m.closer.report = t.config.Report
 	if !m.pins {
