@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -512,4 +513,22 @@ func TestWindowGrowsForAReaderThatKeepsUp(t *testing.T) {
 		require.NoError(t, server.Close())
 		require.Zero(t, windowGrowth(server.ep))
 	})
+}
+
+func TestABurstThatOutrunsTheRefillOfReceiveSlotsIsNotCopied(t *testing.T) {
+	checkResources(t)
+	const burst, size = 100, 64 << 10
+	config, _ := simulatedCard("a", nil)
+	peer, faults := simulatedCard("b", nil)
+	peer.Window = 2 * burst * size
+	client, server := connect(t, open(t, config), listen(t, open(t, peer)))
+	faults.DelayCalls(soft.CallRegister, 5*time.Millisecond)
+	for i := range burst {
+		send(t, client, i, size)
+	}
+	require.NoError(t, client.Flush(testContext(t)))
+	for i := range burst {
+		expect(t, server, i, size)
+	}
+	require.Zero(t, server.Stats().BytesCopied)
 }

@@ -71,7 +71,9 @@ func (r *receiveQueue) data(slot uint32) []byte { return r.slots[slot].Bytes() }
 // lend takes a slot's memory for a message of this size, or else returns nil.
 func (r *receiveQueue) lend(slot uint32, size int) *mem.Block {
 	if !r.mayLend(size) {
-		if r.fill(); !r.mayLend(size) {
+		r.fill()
+		r.overtakeRefill(size)
+		if !r.mayLend(size) {
 			return nil
 		}
 	}
@@ -84,6 +86,17 @@ func (r *receiveQueue) lend(slot uint32, size int) *mem.Block {
 
 func (r *receiveQueue) mayLend(size int) bool {
 	return r.owned() > r.target()/2 && r.lent < lendLimit(size, r.capacity)
+}
+
+// overtakeRefill finds memory for one slot, if a burst has outrun the refill and a message would be
+// copied only for that reason. It may map and register under the poll lock, where the copy would map too.
+func (r *receiveQueue) overtakeRefill(size int) {
+	if r.owned() > r.target()/2 || r.lent >= lendLimit(size, r.capacity) || r.refill == refillRefused {
+		return
+	}
+	if block, err := r.memory.pinned.TryGet(slotSize); err == nil {
+		r.install(block)
+	}
 }
 
 // recycle has a slot posted again with the memory that it has, but not before the next repost.
