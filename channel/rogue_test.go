@@ -64,7 +64,9 @@ type rogueBackend struct {
 }
 
 func (b *rogueBackend) Prepare(path handshake.Path) (handshake.Attempt, error) {
-	link, err := b.shard.NewLink(rc.Path{Transport: path.Transport, Local: path.Local, Remote: path.Remote})
+	link, err := b.shard.NewLink(rc.Path{
+		Transport: path.Transport, Local: path.Local, Remote: path.Remote, BareFrames: path.Features.Has(wire.FeatureBareFrames),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -105,9 +107,9 @@ func (h rogueHandler) Receive(frames []transport.Arrival) {
 	c.arrival.Broadcast()
 }
 
-func (h rogueHandler) Stamp() (consumed uint32, flags wire.Flags, window int) {
-	consumed, flags, window = h.Handler.Stamp()
-	return consumed + h.conn.extraCredit, flags, window + h.conn.extraWindow
+func (h rogueHandler) Stamp() (consumed uint32, window int) {
+	consumed, window = h.Handler.Stamp()
+	return consumed + h.conn.extraCredit, window + h.conn.extraWindow
 }
 
 // await returns the frames of a kind that have been handled, once there are at least n.

@@ -24,7 +24,7 @@ type deviceSpy struct {
 }
 
 type post struct {
-	op   driver.Op
+	op   driver.Op // OpRecv, or OpSend for all of a send queue
 	addr uint64
 }
 
@@ -122,7 +122,7 @@ func (q watchedQP) PostSend(wrs []driver.SendWR) (int, error) {
 	s.mu.Lock()
 	for i, wr := range wrs {
 		for _, sge := range wr.SGEs {
-			s.posts[post{wr.Op, sge.Addr}] = true
+			s.posts[post{driver.OpSend, sge.Addr}] = true
 		}
 		if wr.Op == driver.OpBind {
 			s.binds[bind{wr.Window, wr.RKey}] = true
