@@ -185,7 +185,6 @@ func (ep *Endpoint) stopAdmitting() error {
 func (ep *Endpoint) Close() error { return ep.close() }
 
 func (ep *Endpoint) shut() error {
-	ep.dump()
 	err := ep.stopAdmitting()
 	close(ep.closing)
 	ep.janitor.Wait()
