@@ -12,11 +12,12 @@ import (
 func (b *Batch) Recv(local ...buffer.Buffer) cq.Future {
 	b.checkOpen()
 	request := b.recvs.add(driver.OpRecv)
+	request.Future = b.queueFor(driver.OpRecv).NewFuture()
 	var limit int
 	if b.srq != nil {
-		request.Future, limit = b.srq.recv.slots.CQ.Queue().NewFuture(), b.srq.maxSGE
+		limit = b.srq.maxSGE
 	} else {
-		request.Future, limit = b.qp.recvCQ().Queue().NewFuture(), b.qp.limits.RecvSGE
+		limit = b.qp.limits.RecvSGE
 		if b.qp.config.SRQ != nil {
 			b.refuse(driver.OpRecv, errors.New("the queue pair has a shared receive queue; post to that"))
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/cq"
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/verbs"
@@ -150,6 +151,17 @@ func (b *Batch) device() *verbs.Device {
 	return b.qp.device
 }
 
+// queueFor is where a request with this operation completes.
+func (b *Batch) queueFor(op driver.Op) *completion.Queue {
+	switch {
+	case b.srq != nil:
+		return b.srq.recv.slots.CQ.Queue()
+	case op == driver.OpRecv:
+		return b.qp.recvCQ().Queue()
+	}
+	return b.qp.send.slots.CQ.Queue()
+}
+
 // hold has request keep a buffer's memory, and appends its SGE.
 func (b *Batch) hold(request *verbs.Request, local buffer.Buffer, incoming bool) error {
 	view := mem.Buffer(local).Share("posting")
@@ -157,6 +169,7 @@ func (b *Batch) hold(request *verbs.Request, local buffer.Buffer, incoming bool)
 	if incoming && view.Block.Chunk().Access()&driver.AccessLocalWrite == 0 {
 		return errors.New("the buffer is registered as read-only")
 	}
+	view.Block.Chunk().PostedTo(b.queueFor(request.Op))
 	return b.addSGE(view)
 }
 
