@@ -11,14 +11,11 @@ import (
 )
 
 func TestHeldMessagesCostLittleAndLeaveSlotsForOthers(t *testing.T) {
-	const (
-		held = 4000
-		// fixed is for the receive slots that the first few messages keep, and for a window in transit.
-		fixed = 4 << 20
-	)
-	for name, test := range map[string]struct{ size, every, costEach int }{
-		"all of 300 B":            {size: 300, every: 1, costEach: 4 * 300},
-		"every hundredth of 64 B": {size: 64, every: 100, costEach: 8 << 10}, // each keeps the pack that it came in
+	// fixed is for the receive slots that the first few messages keep, and for a window in transit.
+	const fixed = 4 << 20
+	for name, test := range map[string]struct{ held, size, every, costEach int }{
+		"all of 300 B":            {held: 4000, size: 300, every: 1, costEach: 4 * 300},
+		"every hundredth of 64 B": {held: rounds(1000, 4000), size: 64, every: 100, costEach: 8 << 10}, // each keeps the pack that it came in
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, softMedia, func(t *testing.T, m medium) {
@@ -26,7 +23,7 @@ func TestHeldMessagesCostLittleAndLeaveSlotsForOthers(t *testing.T) {
 				client, server := connect(t, a, b)
 				other, otherServer := connect(t, a, b)
 				ctx, before := bounded(t), b.Stats().MappedBytes
-				all := series{held * test.every, []int{test.size}}
+				all := series{test.held * test.every, []int{test.size}}
 				sent := async(func() error { return all.send(ctx, client) })
 				for i := range all.count {
 					message, err := server.Recv(ctx)
@@ -40,7 +37,7 @@ func TestHeldMessagesCostLittleAndLeaveSlotsForOthers(t *testing.T) {
 					}
 				}
 				require.NoError(t, <-sent)
-				require.LessOrEqual(t, int(b.Stats().MappedBytes-before), fixed+held*test.costEach)
+				require.LessOrEqual(t, int(b.Stats().MappedBytes-before), fixed+test.held*test.costEach)
 
 				series{200, []int{64 << 10}}.exchange(t, other, otherServer)
 				require.Zero(t, otherServer.Stats().BytesCopied, "its messages keep their receive slots")

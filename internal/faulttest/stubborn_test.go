@@ -24,8 +24,8 @@ var errStubborn = errors.New("the device does not let go")
 // A stubbornCard is a simulated card that fails to close things, which no switch of soft.Faults does.
 type stubbornCard struct {
 	driver.Driver
-	// keptQPs, if set, gets each queue pair that the endpoint has failed to stop and to destroy.
-	keptQPs chan driver.QP
+	// kept, if set, gets each queue pair that the endpoint has failed to stop and to destroy.
+	kept chan driver.QP
 	// closeErr is what closing the device returns, although it closes.
 	closeErr error
 }
@@ -62,7 +62,7 @@ func (d stubbornDevice) Close() error { return errors.Join(d.Device.Close(), d.c
 
 func (d stubbornDevice) AllocPD() (driver.PD, error) {
 	pd, err := d.Device.AllocPD()
-	return stubbornPD{pd, d.card.keptQPs}, err
+	return stubbornPD{pd, d.card.kept}, err
 }
 
 func (pd stubbornPD) CreateQP(config driver.QPConfig) (driver.QP, error) {
@@ -88,7 +88,7 @@ func (q stubbornQP) Close() error {
 // It has no leak check, since the memory is meant to stay held.
 func TestMemoryIsKeptForAQueuePairThatCanBeNeitherStoppedNorDestroyed(t *testing.T) {
 	const size = 10_000
-	card := stubbornCard{keptQPs: make(chan driver.QP, 1)}
+	card := stubbornCard{kept: make(chan driver.QP, 1)}
 	config, faults := card.configure(setup{Config: channel.Config{Linger: time.Millisecond}})
 	a, b := open(t, config, faults), simulatedCard.open(t, setup{})
 	client, server := connect(t, a, b)
@@ -110,7 +110,7 @@ func TestMemoryIsKeptForAQueuePairThatCanBeNeitherStoppedNorDestroyed(t *testing
 	readInto.Release()
 	require.NoError(t, client.Send(ctx, sentFrom))
 	require.ErrorIs(t, client.Close(), syscall.ETIMEDOUT)
-	require.NoError(t, await(t, card.keptQPs).Close()) // unknown to the endpoint
+	require.NoError(t, await(t, card.kept).Close()) // unknown to the endpoint
 	_, err = read.Wait(ctx)
 	require.Error(t, err)
 	require.NoError(t, ctx.Err())

@@ -134,11 +134,11 @@ func TestADeadlineFailsEveryWaiterUntilItIsLifted(t *testing.T) {
 		}
 		setDeadlines(time.Now().Add(time.Second))
 		setDeadlines(time.Now().Add(time.Minute))
-		time.Sleep(time.Minute - 1) // on the bubble's clock
+		time.Sleep(time.Minute - time.Nanosecond) // on the bubble's clock
 		for _, result := range waiting {
 			require.Empty(t, result)
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		for _, result := range waiting {
 			require.Equal(t, os.ErrDeadlineExceeded, outcome(t, result))
 		}

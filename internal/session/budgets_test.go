@@ -28,7 +28,9 @@ func TestLargeMessagesTakeTurnsAtTheBudget(t *testing.T) {
 		const size = 6 << 20
 		budgets := newBudgets(t)
 		sender, receiver := newFixture(t, budgets), newFixture(t, budgets)
-		require.True(t, budgets.lazy.tryTake(int(lazyLimit/2)) && budgets.lazy.tryTake(int(lazyLimit/2)))
+		for range 2 { // the whole would overflow a 32-bit int
+			require.True(t, budgets.lazy.tryTake(int(lazyLimit/2)))
+		}
 		sent, received := sender.send(t.Context(), 0, size), receiver.expect(0, size)
 		converse(sender, receiver)
 		require.Empty(t, received)

@@ -42,9 +42,9 @@ func TestACloseThatIsNotConfirmedWithinLingerIsALoss(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		f.BeginClose()
 		f.acknowledge()
-		time.Sleep(linger - 1) // on the bubble's clock
+		time.Sleep(linger - time.Nanosecond) // on the bubble's clock
 		require.NoError(t, f.link.Cause())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		f.end()
 		require.ErrorIs(t, f.Loss(), os.ErrDeadlineExceeded)
