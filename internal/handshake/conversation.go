@@ -69,6 +69,9 @@ func (c *conversation) handOver() error {
 
 // awaitPeer runs I/O that only the peer can hold up, within a time limit.
 func (c *conversation) awaitPeer(limit time.Duration, transfer func() error) error {
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx) // the socket is closed by another goroutine, which may not have run yet
+	}
 	for _, p := range c.permits {
 		p.setAwaitingPeer(true)
 		defer p.setAwaitingPeer(false)
