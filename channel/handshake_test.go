@@ -32,7 +32,7 @@ func withoutLibrary(host string) *hooks.Set {
 	return &hooks.Set{Host: host, RDMA: ibverbs.Driver{Library: "libabsent.so.1"}}
 }
 
-// hostWithCard gives the config of a host with a card: the real one, if the tests have one.
+// hostWithCard gives the config of a host with a NIC: the real one, if the tests have one.
 func hostWithCard(name string) Config {
 	if realRDMA {
 		return Config{testHooks: hooked(onHost(name))}

@@ -68,7 +68,7 @@ func checkResources(t *testing.T) {
 	})
 }
 
-// simulatedCard makes an endpoint take the soft device for an RDMA card on a host of its own.
+// simulatedCard makes an endpoint take the soft device for an RDMA NIC on a host of its own.
 func simulatedCard(host string, edit func(*soft.Model)) (Config, *soft.Faults) {
 	faults := new(soft.Faults)
 	if edit != nil {

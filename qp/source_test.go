@@ -13,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/verbs"
 )
 
-// withVLAN lists its GID twice, as a card does the link-local address that a VLAN inherits.
+// withVLAN lists its GID twice, as a NIC does the link-local address that a VLAN inherits.
 type withVLAN struct{ driver.Device }
 
 func (d withVLAN) GIDs(port uint8) ([]driver.GIDEntry, error) {

@@ -21,8 +21,8 @@ type Faults struct{ board soft.Faults }
 
 // Apply returns a copy of config, which may be nil, whose endpoints are subject to f.
 //
-// A real card cannot be made to fail, so such an endpoint never uses one: on the RDMA transport the
-// built-in device plays the card. The peer then needs a config from Apply too, of any Faults.
+// A real NIC cannot be made to fail, so such an endpoint never uses one: on the RDMA transport the
+// built-in device plays the NIC. The peer then needs a config from Apply too, of any Faults.
 func (f *Faults) Apply(config *channel.Config) *channel.Config {
 	var applied channel.Config
 	if config != nil {

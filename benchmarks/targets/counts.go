@@ -43,7 +43,7 @@ func (s sample) count(c counter, end int, value float64) {
 // instantModel has all work done by the time that anything polls for it.
 var instantModel = site{true, []string{"SIMNIC_LATENCY_NS=0", "SIMNIC_GBPS=1000000", "SIMNIC_REGISTER_NS=0", "SIMNIC_PAGE_NS=0"}}
 
-// countProbe counts what each end executes for a message. On rdma it uses the modelled card.
+// countProbe counts what each end executes for a message. On rdma it uses the modelled NIC.
 func countProbe(name string, p plan.Plan) *probe {
 	var at site
 	if p.Transport == "rdma" {

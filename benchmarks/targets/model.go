@@ -11,14 +11,14 @@ import (
 )
 
 // A site is where the processes of a measurement run: on this machine as it is, which is the zero
-// value, or on the modelled card.
+// value, or on the modelled NIC.
 type site struct {
 	modelled bool
 	settings []string // of the model, as NAME=value
 }
 
 // largestCopied is the longest message whose bytes the model copies. It copies only the ends of a
-// longer one, since a card's DMA costs no processor time.
+// longer one, since a NIC's DMA costs no processor time.
 const largestCopied = 256
 
 // model is the site for messages of a size.
@@ -62,7 +62,7 @@ func (s site) cardFlags(ctx context.Context, r *rig, gidFlag string) (flags []st
 	return c.flags(gidFlag), c.MTU, err
 }
 
-// usual is the length of a measurement on a card.
+// usual is the length of a measurement on a NIC.
 func (s site) usual() time.Duration {
 	if s.modelled {
 		return hostTime
@@ -70,7 +70,7 @@ func (s site) usual() time.Duration {
 	return rdmaTime
 }
 
-// modelProbe runs a job on the modelled card.
+// modelProbe runs a job on the modelled NIC.
 func modelProbe(work bench.Work, size int) *probe {
 	job := messages("rdma", work, size)
 	job.Hollow = true

@@ -21,7 +21,7 @@ func haveDevice() bool {
 	return len(nodes) > 0
 }
 
-// A card is the port and GID that Verbena chose, which the peers are then given too.
+// A NIC is the port and GID that Verbena chose, which the peers are then given too.
 type card struct {
 	bench.Path
 	gidIndex int // -1 on InfiniBand, which needs none

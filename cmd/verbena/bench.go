@@ -95,7 +95,7 @@ func (b *benchFlags) setSizes(list string) error {
 	return nil
 }
 
-// modelled reports whether the traffic is on the modelled card.
+// modelled reports whether the traffic is on the modelled NIC.
 func (b *benchFlags) modelled() bool { return b.settings.Transport == "rdma" && bench.OnModel() }
 
 // plan gives Verbena's jobs, in the order of the report.

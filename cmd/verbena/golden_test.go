@@ -20,7 +20,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")
 
-// describedCard is a driver with one card, whose second port is down, that only answers queries.
+// describedCard is a driver with one NIC, whose second port is down, that only answers queries.
 type describedCard struct{ driver.Device }
 
 func (describedCard) List() ([]string, error)              { return []string{"mlx5_0"}, nil }

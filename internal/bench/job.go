@@ -75,7 +75,7 @@ type Job struct {
 	// Rate, if not 0, is how many round trips begin each second on the job's one connection. They
 	// are evenly spaced, and none waits for the reply to another.
 	Rate int `json:"rate,omitempty"`
-	// Hollow is for the modelled card, whose reads and writes move no bytes. What they bring is then
+	// Hollow is for the modelled NIC, whose reads and writes move no bytes. What they bring is then
 	// not checked, and a message over 64 KiB, which travels by reads, is checked by its length and
 	// by a sequence number in its header. Other messages are checked as always.
 	Hollow bool `json:"hollow,omitempty"`

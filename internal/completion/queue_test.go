@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const patience = 30 * time.Second
 
-// A card is a device that, like hardware, adds completions without being polled, and raises an
+// A NIC is a device that, like hardware, adds completions without being polled, and raises an
 // event only for one that follows an arming.
 type card struct {
 	driver.Device

@@ -71,7 +71,7 @@ func (h Host) find(err error) *Problem {
 	if problem := h.Kernel(); problem != nil {
 		return problem
 	}
-	// A container is often given one card of several, so a fault in access counts only if it
+	// A container is often given one NIC of several, so a fault in access counts only if it
 	// affects the device that the error names, or all of them.
 	var denied *Problem
 	var reachable string

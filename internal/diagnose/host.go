@@ -48,7 +48,7 @@ func (h Host) NUMANode(device string) int {
 	return node
 }
 
-// rdmaModules pairs the driver of a card with the module that adds RDMA to it.
+// rdmaModules pairs the driver of a NIC with the module that adds RDMA to it.
 var rdmaModules = []struct{ card, rdma string }{
 	{"mlx5_core", "mlx5_ib"}, {"mlx4_core", "mlx4_ib"}, {"ice", "irdma"}, {"bnxt_en", "bnxt_re"}, {"qede", "qedr"},
 }
@@ -161,7 +161,7 @@ func (h Host) Interface(device string, port uint8) string {
 	if name := h.read(deviceClass, device, "ports", fmt.Sprint(port), "gid_attrs/ndevs/0"); name != "" {
 		return name
 	}
-	// A port that is down may have no GIDs. Soft-RoCE names its parent, and a card its interfaces.
+	// A port that is down may have no GIDs. Soft-RoCE names its parent, and a NIC its interfaces.
 	if name := h.read(deviceClass, device, "parent"); name != "" {
 		return name
 	}

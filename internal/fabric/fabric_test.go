@@ -37,7 +37,7 @@ var (
 
 func gid(addr string) driver.GID { return netip.MustParseAddr(addr).As16() }
 
-// both lists each address as RoCE v1 and then v2, as a card does. An empty one leaves a gap.
+// both lists each address as RoCE v1 and then v2, as a NIC does. An empty one leaves a gap.
 func both(addrs ...string) (table []driver.GIDEntry) {
 	for i, addr := range addrs {
 		if addr != "" {

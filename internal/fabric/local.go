@@ -30,7 +30,7 @@ const (
 )
 
 // Candidates queries dev and gives its candidates, best first: a few for each active port that is
-// selected. Local is the address of the handshake's socket, and may be invalid or on no card.
+// selected. Local is the address of the handshake's socket, and may be invalid or on no NIC.
 //
 // If there is no candidate, the error matches driver.ErrNoDevice and gives each port's reason.
 func Candidates(dev driver.Device, selectors []Selector, local netip.Addr) ([]Candidate, error) {

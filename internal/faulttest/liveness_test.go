@@ -46,7 +46,7 @@ func TestAFrozenPeerOfTheBuiltInDeviceTimesOut(t *testing.T) {
 	})
 }
 
-// On shm and on a card the handshake's socket stays up, so only the data path fails.
+// On shm and on a NIC the handshake's socket stays up, so only the data path fails.
 func TestASilentPathTimesOutIdleOrBusy(t *testing.T) {
 	checkLeaks(t)
 	for name, silence := range map[string]func(*soft.Faults){"cut": (*soft.Faults).CutLink, "stalled": (*soft.Faults).StallLink} {

@@ -21,7 +21,7 @@ import (
 
 var errStubborn = errors.New("the device does not let go")
 
-// A stubbornCard is a simulated card that fails to close things, which no switch of soft.Faults does.
+// A stubbornCard is a simulated NIC that fails to close things, which no switch of soft.Faults does.
 type stubbornCard struct {
 	driver.Driver
 	// kept, if set, gets each queue pair that the endpoint has failed to stop and to destroy.

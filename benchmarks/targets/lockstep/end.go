@@ -18,7 +18,7 @@ import (
 const (
 	// receiptSize is that of the answer to a burst.
 	receiptSize = 8
-	// largestFrame is the longest message whose first bytes the modelled card carries.
+	// largestFrame is the longest message whose first bytes the modelled NIC carries.
 	largestFrame = 64 << 10
 	// leastWindow is the library's own at the start of a connection.
 	leastWindow = 256 << 10

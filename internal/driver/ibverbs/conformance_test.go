@@ -37,7 +37,7 @@ func kernelBefore(t *testing.T, major, minor int) bool {
 	return slices.Compare(version, []int{major, minor}) < 0
 }
 
-// traits are those seen on Soft-RoCE in Linux 6.1 and 6.12, and those that the standard gives a card.
+// traits are those seen on Soft-RoCE in Linux 6.1 and 6.12, and those that the standard gives a NIC.
 func traits(t *testing.T) drivertest.Trait {
 	dev := openFirst(t)
 	defer func() { require.NoError(t, dev.Close()) }()

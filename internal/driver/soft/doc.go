@@ -1,5 +1,5 @@
 // Package soft is the built-in device: verbs in pure Go, over shared memory or a stream socket. It is
-// as strict as a card, so that what works on it works on one. [Faults] makes it misbehave for tests.
+// as strict as a NIC, so that what works on it works on one. [Faults] makes it misbehave for tests.
 //
 // # Progress
 //
@@ -20,7 +20,7 @@
 // A request has one sequence number however many packets it takes.
 //
 // A link is always drained. The responder carries a request out or refuses it; after a refusal it
-// ignores the rest of that attempt, and the requester waits and goes back. Where a card would hear
+// ignores the rest of that attempt, and the requester waits and goes back. Where a NIC would hear
 // nothing, because the queue pair is gone or not ready or the link is cut, the refusal says so, and
 // only then does the ack timeout run. A peer that is merely slow never times out.
 //

@@ -126,7 +126,7 @@ func (d *Device) releaseHeld() {
 	d.announceDrained()
 }
 
-// announceDrained raises EventLastWQEReached, which on a card never overtakes the queue pair's completions.
+// announceDrained raises EventLastWQEReached, which on a NIC never overtakes the queue pair's completions.
 func (d *Device) announceDrained() {
 	d.draining = slices.DeleteFunc(d.draining, func(q *qp) bool {
 		if slices.ContainsFunc(d.held, func(h heldCompletion) bool { return h.entry.wc.QP == q.num }) {

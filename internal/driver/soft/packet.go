@@ -25,7 +25,7 @@ const (
 	kindAck
 	// kindRNR refuses a request for lack of a receive. Its code is the time to wait.
 	kindRNR
-	// kindLost stands for the silence with which a card meets a request that reaches no queue pair.
+	// kindLost stands for the silence with which a NIC meets a request that reaches no queue pair.
 	kindLost
 	// kindError refuses a request for good. Its code is the requester's driver.Status.
 	kindError

@@ -292,7 +292,7 @@ func (d *Device) work() (more bool) {
 	return d.pump()
 }
 
-// catchUp handles what has already arrived, as a card would have done by now. Calls that change
+// catchUp handles what has already arrived, as a NIC would have done by now. Calls that change
 // how packets are received start with it.
 func (d *Device) catchUp() {
 	more := d.work()

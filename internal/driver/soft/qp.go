@@ -10,7 +10,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
-// Queue pair numbers, like PSNs, have 24 bits. As on a card, the lowest and the highest are reserved.
+// Queue pair numbers, like PSNs, have 24 bits. As on a NIC, the lowest and the highest are reserved.
 const (
 	firstQP     = 0x11
 	multicastQP = psnMask

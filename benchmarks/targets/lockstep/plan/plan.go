@@ -29,7 +29,7 @@ type Outcome struct {
 	Original uintptr // the address at which the client wrote the marker
 }
 
-// The marker lies in the first 64 bytes of a message, which the modelled card always carries.
+// The marker lies in the first 64 bytes of a message, which the modelled NIC always carries.
 const (
 	MarkerOffset = 8
 	MarkerSize   = 48
