@@ -38,6 +38,7 @@ func (g grant) binding(key uint32, access driver.Access) driver.SendWR {
 	return driver.SendWR{
 		Op: driver.OpBind, Flags: driver.Signaled, Window: g.window, Region: g.mr,
 		RemoteAddr: g.addr(grantOffset), Length: grantLength, RKey: key, Access: access,
+		Imm: 7, // left over in a request that is reused, and to be ignored
 	}
 }
 

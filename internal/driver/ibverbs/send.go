@@ -177,6 +177,7 @@ func (q *qp) putSpecial(raw *C.struct_vb_send_wr, wr *driver.SendWR) {
 	case driver.OpFlush:
 		bind.length, bind.mw_access_flags = C.uint64_t(wr.Length), flushType(wr.Access)
 	case driver.OpBind:
+		raw.imm_data = 0 // Soft-RoCE refuses a bind that has one
 		raw.bind_mw.mw, raw.bind_mw.rkey = wr.Window.(*window).address(), C.uint32_t(wr.RKey)
 		bind.mr, bind.addr = wr.Region.(*mr).address(), C.uint64_t(wr.RemoteAddr)
 		bind.length, bind.mw_access_flags = C.uint64_t(wr.Length), C.uint(wr.Access)
