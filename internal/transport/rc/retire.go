@@ -25,7 +25,7 @@ func (q *sendQueue) complete(run []driver.WC) {
 		q.probe.changed.Broadcast()
 		q.handler.Progress()
 	}
-	if q.stall == holdingBack {
+	if q.stall <= awaitingCompletion {
 		q.stall = flowing
 	}
 	q.Push(transport.Soon)

@@ -13,12 +13,10 @@ import (
 
 // A stall says why a send queue has requests that it has not posted.
 //
-//	                  +--> holdingBack ----------+
-//	                  |                          |  a completion, or the next Push
-//	flowing --Push----+--> awaitingCompletion ---+--> flowing
-//	                  |
-//	                  +--> awaitingEntries ------+  its turn in that wait queue
-//	                  +--> awaitingStaging ------+--> flowing
+//	                  +--> holdingBack ---------- a completion, or enough messages --+
+//	flowing --Push----+--> awaitingCompletion --- a completion ----------------------+--> flowing
+//	                  +--> awaitingEntries ------ its turn in that wait queue -------+
+//	                  +--> awaitingStaging ------ its turn in that wait queue -------+
 //
 // A send queue that lacks a resource waits for its own next completion if one is due, and joins the
 // wait queue only otherwise. So one that has just had its share goes to the back.
@@ -124,9 +122,11 @@ func (q *sendQueue) Shrink() {
 
 func (q *sendQueue) dueCompletion() bool { return int32(q.signalled-q.retired) > 0 }
 
-// Push asks for a poll when requests start to wait. A sender that goes on sending thus collects its
-// own completions, and one that does not leaves the completion queue armed.
+// Push asks for a poll when requests start to wait, and after each doorbell that leaves some waiting.
+// A sender that goes on sending thus collects its own completions, and one that does not leaves the
+// completion queue armed.
 func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
+	posted := q.posted
 	switch last := q.waiting.tail; {
 	case last == nil:
 		return false
@@ -137,10 +137,10 @@ func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
 		return false
 	case last == q.waiting.head && !q.backlog && q.postLone(last):
 		return false
-	case q.stall < awaitingEntries:
+	case q.stall <= holdingBack:
 		q.flow(urgency)
 	}
-	return q.noteBacklog()
+	return q.noteBacklog() || q.backlog && q.posted != posted
 }
 
 // postLone is the short path, for a pack that waits for nothing, fits inline, and is not to be
