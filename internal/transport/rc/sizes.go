@@ -91,8 +91,8 @@ const (
 	// chainBurst is the burst from which longer messages share a doorbell, until they are
 	// chainFrames or have chainBytes.
 	chainBurst  = 32
-	chainFrames = 16
-	chainBytes  = 64 << 10
+	chainFrames = 32
+	chainBytes  = 256 << 10
 )
 
 // lendLimit is how many receive slots may be with readers for a message of this size to keep its own.
