@@ -59,7 +59,7 @@ const (
 const (
 	// A queue that its pollers have left is armed within two periods. A period is the limit of a spin,
 	// but at least minDeferral, since each costs a system call.
-	minDeferral = 200 * time.Microsecond
+	minDeferral = 500 * time.Microsecond
 	// deferralStreak is how many visits in a row must have come back in time, with nobody parking,
 	// before arming is deferred although others sleep on the queue.
 	deferralStreak = 16

@@ -105,9 +105,9 @@ func (r *receiveQueue) recycle(slot uint32) {
 	r.consumed++
 }
 
-// repost posts the consumed slots, once they are worth a call.
-func (r *receiveQueue) repost() {
-	if r.consumed > 0 && r.consumed >= min(r.owned()/8, maxRepost) {
+// repost posts the consumed slots, once they are a batch or an eighth of all.
+func (r *receiveQueue) repost(batch int) {
+	if r.consumed > 0 && r.consumed >= min(r.owned()/8, batch) {
 		r.replenish()
 	}
 }

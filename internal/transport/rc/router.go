@@ -47,6 +47,10 @@ func newRouter(c *deviceContext) *router {
 
 // Complete handles one poll's completions, a run for one queue pair at a time.
 func (r *router) Complete(completions []driver.WC) (more bool) {
+	batch := maxRepost
+	if len(completions) == 0 {
+		batch = idleRepost
+	}
 	for len(completions) > 0 {
 		n := 1
 		for n < len(completions) && completions[n].QP == completions[0].QP {
@@ -55,7 +59,7 @@ func (r *router) Complete(completions []driver.WC) (more bool) {
 		r.route(r.linkOf(completions[0].QP), completions[:n])
 		completions = completions[n:]
 	}
-	r.slots.repost()
+	r.slots.repost(batch)
 	r.send.serve()
 	return false
 }

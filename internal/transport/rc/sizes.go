@@ -66,8 +66,9 @@ const (
 	// each connection up to connSlots, since each can hold one with a frame that is half received.
 	// A fast NIC's grow to maxSlots when they run low.
 	minSlots, usualSlots, connSlots, maxSlots = 2, 64, 511, 4095
-	// maxRepost is how many consumed slots wait to be posted again with one call.
-	maxRepost = 32
+	// maxRepost is how many consumed slots wait to be posted again with one call. A poller that has
+	// found nothing posts as few as idleRepost, so that no message has to wait for that call.
+	maxRepost, idleRepost = 32, 4
 
 	minWindowLimit, maxWindowLimit = 4 << 20, 32 << 20
 	minWindowGrowth                = 64 << 20
