@@ -89,7 +89,7 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 	if s.sharing.Load() != t.shared {
 		s.sharing.Store(t.shared)
 	}
-	if waited := now - t.since; ended && (waited < minSpin/2 || wake.prompt(waited)) {
+	if ended && wake.promptSpin(now-t.since) {
 		s.backOff.prompt()
 	} else {
 		s.backOff.late(ended)
@@ -198,7 +198,7 @@ func (q *Queue) notePark(length time.Duration, unspun bool) {
 	if length < uncrowdedPark && s.crowded.Load() {
 		s.crowded.Store(false)
 	}
-	if unspun && q.channel.watchdog.wake.prompt(length) {
-		s.backOff.prompt()
+	if unspun && q.channel.watchdog.wake.promptPark(length) {
+		s.backOff.hint()
 	}
 }

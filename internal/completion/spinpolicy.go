@@ -53,8 +53,11 @@ func (w *wakeCost) spinLimit() time.Duration {
 	return min(max(longSpin*time.Duration(w.estimate.Load()), minSpin), maxSpin)
 }
 
-// prompt reports whether a wait of this length was short enough for spinning to pay.
-func (w *wakeCost) prompt(wait time.Duration) bool { return wait <= w.spinLimit()*2/longSpin }
+// promptSpin reports whether a spin of this length paid: whether it cost about what waking would have.
+func (w *wakeCost) promptSpin(length time.Duration) bool { return length <= w.spinLimit()/longSpin+answerTime }
+
+// promptPark is the same for a park, which includes our own waking.
+func (w *wakeCost) promptPark(length time.Duration) bool { return length <= w.spinLimit()*2/longSpin }
 
 // A backOff keeps waiters from spinning while their waits are long, as under a light load.
 //
@@ -67,14 +70,34 @@ type backOff struct {
 	slow   atomic.Int32 // spins in a row that were not prompt
 	period atomic.Int32 // the length of the last run of skips
 	skips  atomic.Int32 // that are left
+	hinted atomic.Bool  // a short park has ended a run of skips, and no spin has borne that out
 }
 
 // skip reports whether the next wait should not spin.
-func (b *backOff) skip() bool { return b.skips.Load() > 0 && b.skips.Add(-1) >= 0 }
+func (b *backOff) skip() bool {
+	if b.skips.Load() <= 0 {
+		return false
+	}
+	left := b.skips.Add(-1)
+	if left == 0 {
+		b.hinted.Store(false)
+	}
+	return left >= 0
+}
 
-// prompt notes a wait that was short, whether it spun or not.
+// hint notes a park that was short, and has the next wait spin. After a hint that was wrong, a whole
+// run of skips passes before the next one counts.
+func (b *backOff) hint() {
+	if b.skips.Load() > 0 && !b.hinted.Load() {
+		b.hinted.Store(true)
+		b.skips.Store(0)
+	}
+}
+
+// prompt notes a spin that paid.
 func (b *backOff) prompt() {
 	if b.slow.Load()|b.period.Load() != 0 {
+		b.hinted.Store(false)
 		b.slow.Store(0)
 		b.period.Store(0)
 		b.skips.Store(0)

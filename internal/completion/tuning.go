@@ -24,6 +24,8 @@ const (
 	// answer of a peer who has to be woken first.
 	minSpin, maxSpin = 10 * time.Microsecond, time.Millisecond
 	longSpin         = 3
+	// answerTime is how much longer than waking a spin may take and still count as having paid.
+	answerTime = 10 * time.Microsecond
 	// assumedWake stands for the cost of waking until it has been measured.
 	assumedWake = 20 * time.Microsecond
 	// The cost of waking is the median of wakeSamples, and is measured again when it is wakeLifetime old.
