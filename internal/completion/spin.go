@@ -55,7 +55,8 @@ type spin struct {
 	limit                  time.Duration
 	since                  time.Duration // what is past counts from here
 	yielded, yieldedThread time.Duration
-	restarts               int
+	excused                time.Duration
+	hasYielded             bool
 	shared                 bool // another goroutine has posted meanwhile
 }
 
@@ -114,31 +115,33 @@ func (q *Queue) visit() (now time.Duration) {
 // another goroutine's request.
 func (t *spin) restartIf(working bool, s *spinners, now time.Duration) {
 	if working {
-		t.since, t.yieldedThread, t.restarts = now, now, 0
+		t.since, t.yieldedThread, t.excused = now, now, 0
 	}
 	if s.posted.Load() {
 		s.posted.Store(false)
 		t.shared = true
-		if t.restarts < maxRestarts {
-			t.since = now
-			t.restarts++
-		}
+		t.excuse(now - t.since)
 	}
+}
+
+// excuse leaves time out of a spin, up to a bound.
+func (t *spin) excuse(d time.Duration) {
+	d = min(d, maxExcused-t.excused)
+	t.since, t.excused = t.since+d, t.excused+d
 }
 
 // yield lets other threads and goroutines run, if it is time to. It reports false if the spinner should
 // park instead.
 func (q *Queue) yield(t *spin, now time.Duration) bool {
-	if now-t.yieldedThread >= threadYield {
+	s, every := &q.spinners, min(t.limit/2, lateYield)
+	switch inTheWay := q.handoff.woken.Load() > 0 || t.shared || s.sharing.Load(); {
+	case inTheWay && t.hasYielded:
+		every = eagerYield
+	case inTheWay:
+		every = 0
+	case now-t.yieldedThread >= threadYield:
 		t.yieldedThread = now
 		epoll.YieldThread()
-	}
-	s, every := &q.spinners, min(t.limit/2, lateYield)
-	if q.handoff.woken.Load() > 0 || !t.shared && s.sharing.Load() {
-		every = eagerYield
-		if t.yielded == t.since {
-			every = 0
-		}
 	}
 	if now-t.yielded < every {
 		return true
@@ -146,7 +149,8 @@ func (q *Queue) yield(t *spin, now time.Duration) bool {
 	if s.crowded.Load() && !q.waiting.BusyPoll {
 		return false
 	}
-	t.yielded = s.gosched(now)
+	t.yielded, t.hasYielded = s.gosched(now), true
+	t.excuse(t.yielded - now)
 	return true
 }
 

@@ -54,7 +54,9 @@ func (w *wakeCost) spinLimit() time.Duration {
 }
 
 // promptSpin reports whether a spin of this length paid: whether it cost about what waking would have.
-func (w *wakeCost) promptSpin(length time.Duration) bool { return length <= w.spinLimit()/longSpin+answerTime }
+func (w *wakeCost) promptSpin(length time.Duration) bool {
+	return length <= w.spinLimit()/longSpin+answerTime
+}
 
 // promptPark is the same for a park, which includes our own waking.
 func (w *wakeCost) promptPark(length time.Duration) bool { return length <= w.spinLimit()*2/longSpin }

@@ -37,9 +37,9 @@ const (
 	// maxSkips bounds the back-off, in waits that do not spin. Spinning in vain then costs a light load
 	// about a microsecond for each wait.
 	maxSkips = 255
-	// maxRestarts bounds how often other goroutines' requests restart a spin's clock. More would keep
-	// this processor from the network poller for too long.
-	maxRestarts = 4
+	// maxExcused bounds the time that a spin's clock leaves out, because other goroutines ran or had yet
+	// to post. More would keep this processor from the network poller for too long.
+	maxExcused = 500 * time.Microsecond
 )
 
 // Yielding. runtime.Gosched wakes an idle thread, which costs more than a round trip.
@@ -50,7 +50,8 @@ const (
 	// The runtime preempts a goroutine that has run for 10 ms. If it finds that one in a call into C, it
 	// takes its processor, and then wakes its monitor every 20 µs. Yielding before that is far cheaper.
 	sliceYield = 4 * time.Millisecond
-	// threadYield is how often a spinner lets the kernel run another thread, which may be the peer.
+	// threadYield is how often a spinner that is in no goroutine's way lets the kernel run another
+	// thread, which may be the peer.
 	threadYield = 8 * time.Microsecond
 	// A yield that takes longer than crowdedYield waited for a goroutine to be preempted. Parking is
 	// quicker than that, so spinners stop yielding until a park has been as short as uncrowdedPark.
