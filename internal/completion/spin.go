@@ -90,10 +90,12 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 	if s.sharing.Load() != t.shared {
 		s.sharing.Store(t.shared)
 	}
-	if ended && wake.promptSpin(now-t.since) {
-		s.backOff.prompt()
-	} else {
-		s.backOff.late(ended)
+	if q.waiting.adaptive() {
+		loss := now - t.since
+		if ended {
+			loss -= wake.breakEven()
+		}
+		s.backOff.spun(loss, t.limit)
 	}
 	return ended
 }
@@ -203,6 +205,6 @@ func (q *Queue) notePark(length time.Duration, unspun bool) {
 		s.crowded.Store(false)
 	}
 	if unspun && q.channel.watchdog.wake.promptPark(length) {
-		s.backOff.hint()
+		s.backOff.hint(length)
 	}
 }

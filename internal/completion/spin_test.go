@@ -62,59 +62,91 @@ func TestASpinInVainHasTheCostOfWakingMeasured(t *testing.T) {
 	})
 }
 
-// spinsAmong counts the waits that spin, if none of n is prompt.
-func spinsAmong(b *backOff, n int, ended bool) (spins int) {
-	for range n {
-		if !b.skip() {
+// A waitModel is one end's policy, on a host where the measured cost of waking stays the same.
+type waitModel struct {
+	backOff
+	cost *wakeCost
+}
+
+// wait waits for something that comes after a time, and reports whether it spun, and whether it slept.
+func (m *waitModel) wait(after, wake time.Duration) (spun, slept bool) {
+	limit := m.cost.spinLimit()
+	switch {
+	case m.skip():
+		if m.cost.promptPark(after + wake) {
+			m.hint(after + wake)
+		}
+		return false, true
+	case after >= limit:
+		m.spun(limit, limit)
+		return true, true
+	}
+	m.spun(after-m.cost.breakEven(), limit)
+	return true, false
+}
+
+// spinsAmong counts the spins among n waits, whose lengths repeat.
+func (m *waitModel) spinsAmong(n int, lengths ...time.Duration) (spins int) {
+	for i := range n {
+		if spun, _ := m.wait(lengths[i%len(lengths)], 0); spun {
 			spins++
-			b.late(ended)
 		}
 	}
 	return spins
 }
 
-func TestSpinningBacksOffWhileItDoesNotPay(t *testing.T) {
-	var b backOff
-	spinsAmong(&b, 10*maxSkips, false)
-	assert.Equal(t, 4, spinsAmong(&b, 4*(maxSkips+1), false))
+// slowToWake is a host that has once woken a thread in 10 µs, and now takes d.
+func slowToWake(d time.Duration) *wakeCost {
+	w := costing(10 * time.Microsecond)
+	for range wakeSamples {
+		w.add(d, 0)
+	}
+	return w
+}
 
-	b.prompt()
-	assert.False(t, b.skip(), "a short wait did not end the back-off")
+func TestSpinningBacksOffWhileItDoesNotPay(t *testing.T) {
+	m := waitModel{cost: costing(20 * time.Microsecond)}
+	m.spinsAmong(10*maxSkips, time.Second)
+	assert.Equal(t, 4, m.spinsAmong(4*(maxSkips+1), time.Second))
+
+	m.spinsAmong(2, time.Microsecond)
+	assert.Equal(t, 100, m.spinsAmong(100, time.Microsecond), "short waits did not end the back-off")
+	assert.Equal(t, 100, m.spinsAmong(100, time.Second, 0, 0, 0, 0), "spins that pay on the whole backed off")
 
 	r := newRigs(t, 1, Config{})[0]
 	parkOnce(t, r)
-	assert.NotZero(t, r.spinners.backOff.period.Load(), "a spin in vain was not counted")
+	assert.NotZero(t, r.spinners.backOff.debt.Load(), "a spin in vain was not counted")
 }
 
-func TestSlowAnswersAreSpunForInShortRuns(t *testing.T) {
-	var b backOff
-	spinsAmong(&b, 10*maxSkips, true)
-	assert.Equal(t, 4*slowSpins, spinsAmong(&b, 4*(maxSkips+slowSpins), true))
+func TestALightLoadSeldomSpinsHoweverSlowWakingIs(t *testing.T) {
+	const µs, waits = time.Microsecond, 10 * maxSkips
+	for _, wake := range []time.Duration{10 * µs, 50 * µs, 150 * µs} {
+		m := waitModel{cost: slowToWake(wake)}
+		lengths := []time.Duration{90 * µs, 80 * µs, 120 * µs, 5 * µs, 95 * µs}
+		m.spinsAmong(100*waits, lengths...)
+		assert.Less(t, m.spinsAmong(waits, lengths...), waits/10, "where waking takes %v", wake)
+	}
 }
 
 // Each end's wait is its peer's time to wake, if that sleeps, and its own, if it does.
 func TestTwoEndsThatBothSleepFindTheirWayBackToSpinning(t *testing.T) {
-	for _, wake := range []time.Duration{10 * time.Microsecond, 80 * time.Microsecond, 300 * time.Microsecond} {
-		cost, ends := costing(wake), new([2]backOff)
-		spinsAmong(&ends[0], 10*maxSkips, false)
-		spinsAmong(&ends[1], 10*maxSkips+100, false)
-		peerSlept, sleeps := true, 0
-		for turn := range 4 * maxSkips {
-			b, wait := &ends[turn%2], wake/10
-			if peerSlept {
-				wait += wake
+	for _, measured := range []time.Duration{10 * time.Microsecond, 80 * time.Microsecond, 300 * time.Microsecond} {
+		for _, wake := range []time.Duration{measured / 2, measured, measured * 3 / 2} {
+			ends := [2]waitModel{{cost: slowToWake(measured)}, {cost: slowToWake(measured)}}
+			ends[0].spinsAmong(10*maxSkips, time.Second)
+			ends[1].spinsAmong(10*maxSkips+100, time.Second)
+			peerSlept, sleeps := true, 0
+			for turn := range 6 * maxSkips {
+				after := 2 * time.Microsecond
+				if peerSlept {
+					after += wake
+				}
+				if _, peerSlept = ends[turn%2].wait(after, wake); peerSlept && turn > 5*maxSkips {
+					sleeps++
+				}
 			}
-			switch peerSlept = b.skip(); {
-			case peerSlept && cost.prompt(wait+wake), !peerSlept && cost.prompt(wait):
-				b.prompt()
-			case !peerSlept:
-				b.late(wait < cost.spinLimit())
-			}
-			if peerSlept && turn > 3*maxSkips {
-				sleeps++
-			}
+			assert.Zero(t, sleeps, "where waking takes %v, and was measured at %v", wake, measured)
 		}
-		assert.Zero(t, sleeps, "where waking takes %v", wake)
 	}
 }
 
@@ -134,8 +166,8 @@ func TestASpinEndsHoweverOftenOthersPost(t *testing.T) {
 		clock.restartIf(false, &s, now)
 		require.Less(t, now, time.Second)
 	}
-	assert.Greater(t, now, maxRestarts*minSpin)
-	assert.LessOrEqual(t, now, (1+maxRestarts)*minSpin)
+	assert.Greater(t, now, maxExcused)
+	assert.LessOrEqual(t, now, maxExcused+minSpin)
 }
 
 func TestAWaitQueueServesInOrderAndWakesOnlyItsFirst(t *testing.T) {

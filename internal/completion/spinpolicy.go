@@ -23,6 +23,7 @@ func (w Waiting) adaptive() bool { return w.Spin == 0 && !w.BusyPoll }
 // the reactor waits for, as it waits for completions. Only the reactor adds samples.
 type wakeCost struct {
 	estimate atomic.Int64 // a time.Duration
+	least    atomic.Int64 // of all samples: the work of waking, without any wait for a processor
 	staleAt  atomic.Int64 // on the clock
 	samples  [wakeSamples]time.Duration
 	taken    int
@@ -33,9 +34,13 @@ func (w *wakeCost) init() {
 		w.samples[i] = assumedWake
 	}
 	w.estimate.Store(int64(assumedWake))
+	w.least.Store(int64(assumedWake))
 }
 
 func (w *wakeCost) add(lateness, now time.Duration) {
+	if w.taken == 0 || int64(lateness) < w.least.Load() {
+		w.least.Store(int64(min(lateness, maxSpin)))
+	}
 	w.samples[w.taken%wakeSamples] = lateness
 	w.taken++
 	sorted := w.samples
@@ -53,26 +58,26 @@ func (w *wakeCost) spinLimit() time.Duration {
 	return min(max(longSpin*time.Duration(w.estimate.Load()), minSpin), maxSpin)
 }
 
-// promptSpin reports whether a spin of this length paid: whether it cost about what waking would have.
-func (w *wakeCost) promptSpin(length time.Duration) bool {
-	return length <= w.spinLimit()/longSpin+answerTime
-}
+// breakEven is how long a spin may take for the processor time that sleeping and waking would have cost.
+func (w *wakeCost) breakEven() time.Duration { return time.Duration(w.least.Load()) + parkCost }
 
-// promptPark is the same for a park, which includes our own waking.
+// promptPark reports whether a park was so short that the peer may not have slept.
 func (w *wakeCost) promptPark(length time.Duration) bool { return length <= w.spinLimit()*2/longSpin }
 
-// A backOff keeps waiters from spinning while their waits are long, as under a light load.
+// A backOff keeps waiters from spinning while that costs more than it saves, as under a light load.
+// Spins run up a debt, or pay it off. When it is too high, a run of waits skips spinning, and each such
+// run is twice as long as the last.
 //
 // Two ends that have both fallen asleep also wait long, each for the other to wake. So after each run
-// of skipped spins one end tries again. Its answers then come at once, the other end finds that its
+// an end may spin a few times at a loss. Its answers then come at once, the other end finds that its
 // parks are short and spins too, and both ends' waits are short again.
 //
 // Its fields are hints that waiters share without a lock.
 type backOff struct {
-	slow   atomic.Int32 // spins in a row that were not prompt
+	debt   atomic.Int64 // a time.Duration
 	period atomic.Int32 // the length of the last run of skips
 	skips  atomic.Int32 // that are left
-	hinted atomic.Bool  // a short park has ended a run of skips, and no spin has borne that out
+	hinted atomic.Int64 // the length of the park that last ended a run in vain, or zero
 }
 
 // skip reports whether the next wait should not spin.
@@ -82,37 +87,35 @@ func (b *backOff) skip() bool {
 	}
 	left := b.skips.Add(-1)
 	if left == 0 {
-		b.hinted.Store(false)
+		b.debt.Store(b.debt.Load() / 2)
+		b.hinted.Store(0)
 	}
 	return left >= 0
 }
 
-// hint notes a park that was short, and has the next wait spin. After a hint that was wrong, a whole
-// run of skips passes before the next one counts.
-func (b *backOff) hint() {
-	if b.skips.Load() > 0 && !b.hinted.Load() {
-		b.hinted.Store(true)
+// hint notes a park that was short, and has the next wait spin. After a hint that was wrong, only a
+// park that is a third shorter counts, until a whole run has passed.
+func (b *backOff) hint(park time.Duration) {
+	if last := time.Duration(b.hinted.Load()); b.skips.Load() > 0 && (last == 0 || park < last*2/3) {
+		b.hinted.Store(int64(park))
 		b.skips.Store(0)
 	}
 }
 
-// prompt notes a spin that paid.
-func (b *backOff) prompt() {
-	if b.slow.Load()|b.period.Load() != 0 {
-		b.hinted.Store(false)
-		b.slow.Store(0)
+// spun notes what a spin has lost, which is negative if it paid. The debt may reach two spins' limit.
+func (b *backOff) spun(loss, limit time.Duration) {
+	before := time.Duration(b.debt.Load())
+	debt := min(max(before+loss, 0), 2*limit)
+	if debt != before {
+		b.debt.Store(int64(debt))
+	}
+	switch {
+	case debt == 2*limit:
+		period := min(2*b.period.Load()+1, maxSkips)
+		b.period.Store(period)
+		b.skips.Store(period)
+	case debt == 0 && before != 0:
 		b.period.Store(0)
-		b.skips.Store(0)
+		b.hinted.Store(0)
 	}
-}
-
-// late notes a spin that took long, and whether it did end the wait.
-func (b *backOff) late(ended bool) {
-	if ended && b.slow.Add(1) < slowSpins {
-		return
-	}
-	period := b.period.Load()
-	b.slow.Store(0)
-	b.skips.Store(period)
-	b.period.Store(min(2*period+1, maxSkips))
 }

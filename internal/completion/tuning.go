@@ -24,16 +24,13 @@ const (
 	// answer of a peer who has to be woken first.
 	minSpin, maxSpin = 10 * time.Microsecond, time.Millisecond
 	longSpin         = 3
-	// answerTime is how much longer than waking a spin may take and still count as having paid.
-	answerTime = 10 * time.Microsecond
+	// parkCost is the processor time that going to sleep takes, besides that of being woken.
+	parkCost = 10 * time.Microsecond
 	// assumedWake stands for the cost of waking until it has been measured.
 	assumedWake = 20 * time.Microsecond
 	// The cost of waking is the median of wakeSamples, and is measured again when it is wakeLifetime old.
 	wakeSamples  = 5
 	wakeLifetime = 100 * time.Millisecond
-	// slowSpins is how many spins in a row may end later than sleeping would have, before waiters back
-	// off. A sleeping peer needs that many prompt answers to start spinning again.
-	slowSpins = 3
 	// maxSkips bounds the back-off, in waits that do not spin. Spinning in vain then costs a light load
 	// about a microsecond for each wait.
 	maxSkips = 255
