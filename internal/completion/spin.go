@@ -15,9 +15,9 @@ type spinners struct {
 	most     int32
 	sliceEnd atomic.Int64 // see sliceYield
 	backOff  backOff
-	posted   atomic.Bool // another goroutine has posted a request, since a spinner last looked
-	sharing  atomic.Bool // that happened during the last spin, so spinners may be in its way
-	crowded  atomic.Bool // goroutines that never block have every processor
+	posted   atomic.Bool  // another goroutine has posted a request, since a spinner last looked
+	sharing  atomic.Int32 // counts down the spins since that happened, in which spinners may be in its way
+	crowded  atomic.Bool  // goroutines that never block have every processor
 }
 
 // Posted tells spinners of another goroutine's request, whose answer may be what they wait for.
@@ -87,8 +87,10 @@ func (q *Queue) pollUntil(c *Cond, seen uint32, done <-chan struct{}) (ended boo
 			return false
 		}
 	}
-	if s.sharing.Load() != t.shared {
-		s.sharing.Store(t.shared)
+	if left := s.sharing.Load(); t.shared && left != sharingSpins {
+		s.sharing.Store(sharingSpins)
+	} else if !t.shared && left > 0 {
+		s.sharing.Store(left - 1)
 	}
 	if q.waiting.adaptive() {
 		loss := now - t.since
@@ -136,7 +138,7 @@ func (t *spin) excuse(d time.Duration) {
 // park instead.
 func (q *Queue) yield(t *spin, now time.Duration) bool {
 	s, every := &q.spinners, min(t.limit/2, lateYield)
-	switch inTheWay := q.handoff.woken.Load() > 0 || t.shared || s.sharing.Load(); {
+	switch inTheWay := q.handoff.woken.Load() > 0 || t.shared || s.sharing.Load() > 0; {
 	case inTheWay && t.hasYielded:
 		every = eagerYield
 	case inTheWay:

@@ -44,6 +44,8 @@ const (
 	// So a spinner calls it every eagerYield only if it is known to be in some goroutine's way, and
 	// otherwise half-way through its spin, or after lateYield.
 	eagerYield, lateYield = 2 * time.Microsecond, 50 * time.Microsecond
+	// sharingSpins is for how many spins it counts as in the way after another goroutine has posted.
+	sharingSpins = 16
 	// The runtime preempts a goroutine that has run for 10 ms. If it finds that one in a call into C, it
 	// takes its processor, and then wakes its monitor every 20 µs. Yielding before that is far cheaper.
 	sliceYield = 4 * time.Millisecond
