@@ -1,13 +1,13 @@
 // Package completion turns completion queues into wake-ups. It fetches and acknowledges events, arms
-// and drains queues, and has the one way in which Verbena waits: [Cond.Wait].
+// and drains queues, and has the one way in which Verbena waits for them: a [Cond].
 //
-// A waiter leads if it can, and polls the queue for everyone. If that ends its wait, it has cost no
+// A waiter spins if it can: it polls the queue for everyone. If that ends its wait, it has cost no
 // system call. Otherwise it arms the queue, and parks:
 //
-//	spin.go         the leader's loop; spinpolicy.go decides whether it runs, and for how long
-//	fdwaiter.go     the first to park waits on the descriptor itself, and later ones are its followers
+//	spin.go         the spinner's loop; spinpolicy.go decides whether it runs, and for how long
+//	fdwaiter.go     the first to park waits on the descriptor itself, and wakes later ones
 //	channel.go      the reactor's turn, for when no waiter does either
-//	deferredarm.go  a leader that got what it wanted leaves the queue unarmed for its next visit
+//	deferredarm.go  a spinner that got what it wanted leaves the queue unarmed for its next visit
 //	handoff.go      nobody polls while enough goroutines have been woken to fill every processor
 //	tuning.go       every number, with its reason
 //

@@ -192,10 +192,10 @@ func (q *Queue) fail(err error) {
 	}
 }
 
-// settle drains the queue and, if asked, arms it and drains it again. A completion that lands between
+// drainAndArm drains the queue and, if asked, arms it and drains it again. A completion that lands between
 // the last poll and the arming may raise no event, and some NICs raise one at once for each that is
 // unread at the arming. It reports whether the turn ended with work left.
-func (q *Queue) settle(arm bool) (more bool) {
+func (q *Queue) drainAndArm(arm bool) (more bool) {
 	for range turnPolls {
 		if q.handoff.pass() {
 			return false
@@ -243,7 +243,7 @@ func (q *Queue) turn() (more bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	before := q.stats.Completions
-	more = q.settle(!q.deferredArm.active.Load())
+	more = q.drainAndArm(!q.deferredArm.active.Load())
 	if q.stats.Completions == before {
 		q.stats.EmptyEvents++
 	}
@@ -274,7 +274,7 @@ func (q *Queue) handBack() {
 		return
 	}
 	q.mu.Lock()
-	more := (q.unfinished || !q.armed.Load()) && q.settle(true)
+	more := (q.unfinished || !q.armed.Load()) && q.drainAndArm(true)
 	q.mu.Unlock()
 	if more {
 		q.schedule()

@@ -20,7 +20,7 @@ import (
 //	           \___________________closing Fin__________________/
 //
 // CloseWrite sends a Fin. Close sends a Fin with FlagClosing, unless the peer is closing already.
-// Answer sends the FinAck, once every large message before the peer's Fin has been fetched.
+// Answer sends the FinAck, once every eager large message before the peer's Fin has been fetched.
 type closeState uint8
 
 const (

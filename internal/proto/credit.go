@@ -100,10 +100,10 @@ func (c *RecvCredit) exceeded() error {
 	return wire.Violation(fmt.Sprintf("it sent beyond its credit of %d bytes", c.window))
 }
 
-// Settle is called after messages were consumed, and reports whether another quarter of the window
+// Publish is called after messages were consumed, and reports whether another quarter of the window
 // has been, which is worth a credit frame. Until then, or until the reader has caught up, it does
 // not spend a locked instruction on telling the sending side.
-func (c *RecvCredit) Settle() (due bool) {
+func (c *RecvCredit) Publish() (due bool) {
 	due = c.consumed-c.lastDue >= c.window/4
 	if due {
 		c.lastDue = c.consumed

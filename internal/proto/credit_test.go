@@ -37,7 +37,7 @@ func TestCreditNeverOverrunsOrDeadlocks(t *testing.T) {
 		}
 		receive := func() {
 			receiver.consumed, held = receiver.consumed+held[0], held[1:]
-			due = receiver.Settle() || due
+			due = receiver.Publish() || due
 		}
 		returnCredit := func() {
 			if due && int(receiver.Consumed()-reported) >= receiver.Window()/8 {

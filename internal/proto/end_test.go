@@ -183,7 +183,7 @@ func (e *end) receive() bool {
 	}
 	got, size := e.inbox.Take()
 	defer got.Release()
-	e.inbox.Credit.Settle()
+	e.inbox.Credit.Publish()
 	e.passFailed()
 	require.Less(e.t, e.delivered, len(e.far.sent), "a message came that failed, or came twice")
 	want := e.far.sent[e.delivered]

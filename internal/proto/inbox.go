@@ -121,7 +121,7 @@ func (in *Inbox) refusal(size int) error {
 }
 
 // Take hands over the first message, which is Ready, and gives the length of its payload. The
-// caller settles the credit.
+// caller publishes the credit.
 func (in *Inbox) Take() (m mem.Buffer, size int) {
 	e := in.at(0)
 	if e.part == 0 && len(e.rest) == 0 {

@@ -55,7 +55,7 @@ func (b *background) PinLater(view mem.View, use transport.Use, done func(transp
 	b.later(func() {
 		pin, err := s.parts.Remote.Pin(view, use)
 		s.lock()
-		defer s.unlock()
+		defer s.reactAndUnlock()
 		if !done(pin, err) && err == nil {
 			pin.Close()
 		}
@@ -101,7 +101,7 @@ func (b *background) allocate(id uint32, n, budgeted int) {
 		}
 	}
 	s.lock()
-	defer s.unlock()
+	defer s.reactAndUnlock()
 	taken, err := s.inbounds.Allocated(id, block, failure)
 	if err != nil {
 		s.Abort(err)

@@ -33,7 +33,7 @@ func (h *handler) Receive(frames []transport.Arrival) {
 	for i := range frames {
 		h.receive(&frames[i])
 	}
-	s.settle()
+	s.react()
 	in.mu.Unlock()
 	out.wake()
 	out.link.Push(transport.Soon)
@@ -120,12 +120,12 @@ func (h *handler) Completed(op *transport.Operation, err error) {
 	case op.Message != 0 && err == nil:
 		h.Receiver.mu.Lock()
 		h.inbounds.Fetched(op.Message)
-		(*Session)(h).settle()
+		(*Session)(h).react()
 		h.Receiver.mu.Unlock()
 	}
 }
 
-func (h *handler) Ended(cause error) (leftovers error) {
+func (h *handler) Ended(cause error) (abandonErr error) {
 	s := (*Session)(h)
 	s.lock()
 	if s.linger != nil {
@@ -133,10 +133,10 @@ func (h *handler) Ended(cause error) (leftovers error) {
 	}
 	s.closing.End(cause, s.inbounds.DropFromFirstGap())
 	s.failCalls()
-	leftovers = s.closing.UseErr
-	s.unlock()
+	abandonErr = s.closing.UseErr
+	s.reactAndUnlock()
 	s.background.wait()
-	return leftovers
+	return abandonErr
 }
 
 func (h *handler) Freed() {
@@ -145,7 +145,7 @@ func (h *handler) Freed() {
 	s.Sender.outbounds.Abandon()
 	s.Remote.grants.RevokeAll()
 	s.config.Budgets.shrinkWindow(s.Receiver.inbox.Credit.Window() - s.config.Window)
-	s.unlock()
+	s.reactAndUnlock()
 	if loss := s.Loss(); loss != nil {
 		s.config.Owner.Lost(loss)
 	}

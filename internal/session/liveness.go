@@ -21,7 +21,7 @@ type liveness struct {
 // peer about us.
 func (s *Session) Tick(limit int, timeout time.Duration) {
 	s.lock()
-	defer s.unlock()
+	defer s.reactAndUnlock()
 	if s.closing.Ended() {
 		return
 	}

@@ -38,7 +38,7 @@ func (r *Receiver) init(s *Session) {
 	r.inbox.Credit.Init(s.config.Window, 0)
 	r.ask = func() {
 		s.lock()
-		defer s.unlock()
+		defer s.reactAndUnlock()
 		s.inbounds.Ask()
 	}
 }
@@ -70,12 +70,12 @@ func (r *Receiver) wake() (attend bool) {
 
 // unlock ends a call that has taken messages.
 func (r *Receiver) unlock() {
-	due := r.inbox.Credit.Settle()
+	due := r.inbox.Credit.Publish()
 	r.mu.Unlock()
 	if due {
 		r.sender.mu.Lock()
 		r.sender.returnCredit()
-		r.sender.unlock(transport.Soon)
+		r.sender.pushAndUnlock(transport.Soon)
 	}
 }
 

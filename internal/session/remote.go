@@ -37,7 +37,7 @@ var errNoRemoteAccess = fmt.Errorf("the transport cannot reach memory: %w", erro
 func (r *Remote) pin(view mem.View, use transport.Use) (transport.Pin, error) {
 	r.session.background.tasks.Add(1)
 	defer r.session.background.tasks.Done()
-	r.sender.unlock(transport.Now)
+	r.sender.pushAndUnlock(transport.Now)
 	pin, err := r.access.Pin(view, use)
 	r.sender.mu.Lock()
 	if err == nil && r.sender.closing.UseErr != nil {
@@ -60,7 +60,7 @@ func (r *Remote) Grant(ctx context.Context, view mem.View, rights proto.Rights) 
 		return nil, errNoRemoteAccess
 	}
 	r.sender.mu.Lock()
-	defer r.sender.unlock(transport.Soon)
+	defer r.sender.pushAndUnlock(transport.Soon)
 	if err := r.access.Abilities().Windows; err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ type Op struct {
 // it must refuse.
 func (r *Remote) Post(ctx context.Context, futures []cq.Future, n int, op func(i int) Op) ([]cq.Future, error) {
 	r.sender.mu.Lock()
-	defer r.sender.unlock(transport.Soon) // a stale buffer panics
+	defer r.sender.pushAndUnlock(transport.Soon) // a stale buffer panics
 	for i := range n {
 		next := op(i)
 		future, err := r.post(ctx, &next)

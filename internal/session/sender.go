@@ -45,8 +45,8 @@ func (s *Sender) init(session *Session) {
 // Limit is the longest payload that the peer takes.
 func (s *Sender) Limit() int { return s.limit }
 
-// unlock ends a call that may have queued frames.
-func (s *Sender) unlock(urgency transport.Urgency) {
+// pushAndUnlock ends a call that may have queued frames, and sends them.
+func (s *Sender) pushAndUnlock(urgency transport.Urgency) {
 	poll := s.link.Push(urgency)
 	s.mu.Unlock()
 	if poll {
@@ -80,7 +80,7 @@ func (s *Sender) SendView(ctx context.Context, view mem.View) error {
 		} else {
 			view.Block.Unref()
 		}
-		s.unlock(transport.Soon)
+		s.pushAndUnlock(transport.Soon)
 		return err
 	}
 	s.mu.Lock()
@@ -101,7 +101,7 @@ func (s *Sender) Send(ctx context.Context, header []byte, views []mem.View) erro
 		s.register(views)
 		s.mu.Lock()
 		err = s.enqueue(ctx, header, views, size)
-		s.unlock(transport.Soon)
+		s.pushAndUnlock(transport.Soon)
 		return err
 	}
 	if err == nil {
@@ -117,7 +117,7 @@ func (s *Sender) Send(ctx context.Context, header []byte, views []mem.View) erro
 
 func (s *Sender) unlockUnlessCorked() {
 	if s.corks.Load() == 0 {
-		s.unlock(transport.Soon)
+		s.pushAndUnlock(transport.Soon)
 	} else {
 		s.mu.Unlock()
 	}
@@ -130,7 +130,7 @@ func (s *Sender) SendCopy(ctx context.Context, p []byte) error {
 	}
 	if len(p) <= wire.MaxTiny {
 		s.mu.Lock()
-		defer s.unlock(transport.Soon)
+		defer s.pushAndUnlock(transport.Soon)
 		return s.pack(ctx, nil, []mem.View{{Data: p}}, len(p))
 	}
 	block, err := s.memory.Alloc(len(p))
@@ -140,7 +140,7 @@ func (s *Sender) SendCopy(ctx context.Context, p []byte) error {
 	copy(block.Bytes(), p)
 	s.memory.Register(block)
 	s.mu.Lock()
-	defer s.unlock(transport.Soon)
+	defer s.pushAndUnlock(transport.Soon)
 	err = s.enqueue(ctx, nil, []mem.View{{Block: block, Data: block.Bytes()}}, len(p))
 	if err == nil && !s.stream {
 		s.bytesCopied += uint64(len(p))
@@ -175,7 +175,7 @@ func (s *Sender) sendEach(ctx context.Context, views []mem.View) (n int, err err
 		return 0, err
 	}
 	s.mu.Lock()
-	defer s.unlock(transport.Soon)
+	defer s.pushAndUnlock(transport.Soon)
 	for i := range views {
 		switch size := len(views[i].Data); {
 		case size > s.limit:
@@ -199,7 +199,7 @@ func (s *Sender) Cork(send func()) {
 	defer func() {
 		s.mu.Lock()
 		s.corks.Add(-1)
-		s.unlock(transport.Soon)
+		s.pushAndUnlock(transport.Soon)
 	}()
 	send()
 }

@@ -88,7 +88,7 @@ func (s *Session) Handler() transport.Handler { return (*handler)(s) }
 // Meet takes the peer's side of the link, before its first frame can arrive.
 func (s *Session) Meet(theirs *wire.Attach) {
 	s.lock()
-	defer s.unlock()
+	defer s.reactAndUnlock()
 	s.Receiver.inbox.Credit.Init(s.config.Window, theirs.Start)
 	s.Remote.peerNonce = [wire.NonceSize]byte(theirs.Nonce)
 }
@@ -99,23 +99,23 @@ func (s *Session) lock() {
 	s.Receiver.mu.Lock()
 }
 
-// unlock is for anyone but a poller.
-func (s *Session) unlock() {
-	attend := s.settle()
+// reactAndUnlock also sends the frames that were queued under the locks. It is for anyone but a poller.
+func (s *Session) reactAndUnlock() {
+	attend := s.react()
 	s.Receiver.mu.Unlock()
-	s.Sender.unlock(transport.Soon)
+	s.Sender.pushAndUnlock(transport.Soon)
 	if attend {
 		s.parts.Queue.Attend()
 	}
 }
 
-// settle does, under both locks, whatever a change of state has made due. It reports whether the
+// react does, under both locks, whatever a change of state has made due. It reports whether the
 // completion queue has gained a sleeper.
-func (s *Session) settle() (attend bool) {
+func (s *Session) react() (attend bool) {
 	if s.inbounds.Len() == 0 {
 		s.closing.Answer(s.parts.Link)
 	}
-	if s.Receiver.inbox.Credit.Settle() {
+	if s.Receiver.inbox.Credit.Publish() {
 		s.Sender.returnCredit()
 	}
 	s.stopIfClosed()
@@ -144,7 +144,7 @@ func (s *Session) Abort(cause error) { s.parts.Link.Abort(transport.Definite, ca
 // CloseWrite ends our messages.
 func (s *Session) CloseWrite() error {
 	s.lock()
-	defer s.unlock()
+	defer s.reactAndUnlock()
 	defer s.failCalls()
 	return s.closing.CloseWrite(s.parts.Link)
 }
@@ -154,7 +154,7 @@ func (s *Session) CloseWrite() error {
 // reports whether this was its first call.
 func (s *Session) BeginClose() (first bool) {
 	s.lock()
-	defer s.unlock()
+	defer s.reactAndUnlock()
 	if s.closing.Closed() {
 		return false
 	}

@@ -83,7 +83,7 @@ type Handler interface {
 	// Ended says why the link has ended, after its last frame was received. It returns the error
 	// for the operations that are left, and must have ended every call of Remote.Pin. It runs on the
 	// teardown's goroutine, with no lock.
-	Ended(cause error) (leftovers error)
+	Ended(cause error) (abandonErr error)
 	// Freed follows Ended, once the peer can reach no memory and the link has released all that it held.
 	Freed()
 }

@@ -91,7 +91,7 @@ func (q *sendQueue) abandon(cause error, destroyed bool) {
 		q.remote.Abandon(cause)
 		q.inFlight, q.waiting = requestList{}, requestList{}
 	}
-	q.queued, q.posted, q.leftovers = q.retired, q.retired, cause
+	q.queued, q.posted, q.abandonErr = q.retired, q.retired, cause
 	q.spare, q.released, q.framer.wrs = requestCache{}, nil, nil
 	q.noteBacklog()
 }

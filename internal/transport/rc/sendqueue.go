@@ -51,7 +51,7 @@ type sendQueue struct {
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
 	doorbells, bytesRead    uint64
-	leftovers               error // for operations, once the link has ended
+	abandonErr              error // for operations, once the link has ended
 
 	shared  *sendResources
 	poll    *completion.Queue
@@ -130,8 +130,8 @@ func (q *sendQueue) Push(urgency transport.Urgency) (poll bool) {
 	switch last := q.waiting.tail; {
 	case last == nil:
 		return false
-	case q.leftovers != nil:
-		q.abandon(q.leftovers, true) // the device never saw these
+	case q.abandonErr != nil:
+		q.abandon(q.abandonErr, true) // the device never saw these
 		return false
 	case q.stall == holdingBack && urgency == transport.Soon && q.coalescer.release(last.Kind, int(q.queued-q.posted)) == 0:
 		return false

@@ -114,7 +114,7 @@ func (r *recorder) Completed(op *transport.Operation, err error) {
 	r.notify()
 }
 
-func (r *recorder) Ended(cause error) (leftovers error) {
+func (r *recorder) Ended(cause error) (abandonErr error) {
 	r.sendLock.Lock()
 	defer r.sendLock.Unlock()
 	if r.phase != running || cause == nil {
