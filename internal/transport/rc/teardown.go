@@ -18,12 +18,13 @@ func (l *Link) tearDown() {
 
 	l.setup.Lock()
 	cause := l.quiesce()
-	l.destroy(cause, l.handler.Ended(cause))
+	abandoned := l.handler.Ended(cause)
+	l.destroy(cause, abandoned)
 	l.setup.Unlock()
 
-	c.queue.Lock()
-	c.send.serve() // what the link held may be what others wait for
-	c.queue.Unlock()
+	if c.router.passOn(l) {
+		c.queue.Drain()
+	}
 	c.release()
 	l.handler.Freed()
 }
@@ -48,7 +49,7 @@ func (l *Link) quiesce() (cause error) {
 }
 
 // destroy frees the windows, the queue pair and the socket, and fails the requests that are left.
-func (l *Link) destroy(cause, leftovers error) {
+func (l *Link) destroy(cause, abandoned error) {
 	t := l.context.shard.owner
 	var destroyErr error
 	windowErr := t.inKernel(func() error {
@@ -63,7 +64,7 @@ func (l *Link) destroy(cause, leftovers error) {
 
 	q := &l.sendQueue
 	q.mu.Lock()
-	q.abandon(leftovers, destroyErr == nil)
+	q.abandon(abandoned, destroyErr == nil)
 	l.probe.ended = cause
 	l.probe.changed.Broadcast()
 	q.mu.Unlock()
