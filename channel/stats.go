@@ -81,7 +81,7 @@ func (ep *Endpoint) Stats() Stats {
 		ConnsOpened: ep.counts.opened, ConnsFailed: ep.counts.failed, HandshakesFailed: ep.counts.handshakesFailed,
 	}
 	for c := range ep.conns {
-		stats.ConnStats.add(c.Stats())
+		stats.add(c.Stats())
 		stats.Conns[c.Transport()]++
 		stats.BuffersInUse -= c.session.Buffers.Idle()
 	}
