@@ -9,12 +9,15 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
+	"github.com/verbena-rdma/verbena/internal/transport/shm"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -35,6 +38,12 @@ type Config struct {
 	// Devices restricts the RDMA transport to some devices or ports, as in "mlx5_0, mlx5_1:1".
 	// The default is $VERBENA_DEVICE, or else all.
 	Devices string
+	// SHMDir is a folder in which to meet processes of other network namespaces, such as a volume that two
+	// pods share. Both ends need it. The default is $VERBENA_SHM_DIR, or else none.
+	SHMDir string
+	// SHMUsers lists the users, besides this process's own, to share memory with, as in "1337, root", or
+	// is "any". Each end must allow the other. The default is $VERBENA_SHM_USERS, or else none.
+	SHMUsers string
 	// TrafficClass and ServiceLevel mark RDMA packets, as a lossless fabric may require. The
 	// traffic class is the DSCP times four; the service level is at most 15.
 	TrafficClass uint8
@@ -62,7 +71,7 @@ type Config struct {
 	MaxMessageSize int
 	// MaxPinned caps the pool memory that is registered, at 1 MiB or more. Beyond it, or beyond
 	// three quarters of the memlock limit, messages are copied. The default is 1 GiB for the
-	// RDMA devices together, and 256 MiB on each of the other transports, which pin nothing.
+	// RDMA devices together. On SHM it caps the memory that each reactor lends, by default at 256 MiB.
 	MaxPinned int
 	// MaxConns is how many connections may be open at once; more are refused. Zero is no limit.
 	MaxConns int
@@ -75,7 +84,7 @@ type Config struct {
 	// PeerTimeout is the longest that a peer can be unreachable before its connection fails.
 	// The default is 15 s.
 	PeerTimeout time.Duration
-	// Linger is how long Close and Revoke wait for the peer's answer. The default is 5 s.
+	// Linger is how long Close waits without progress, and Revoke for the peer's answer. The default is 5 s.
 	Linger time.Duration
 
 	// TLS protects the handshake, as client and as server, and all data on the TCP transport.
@@ -106,6 +115,7 @@ const defaultWindow = 256 << 10
 type settings struct {
 	Config
 	selectors   []fabric.Selector
+	sharing     shm.Policy
 	growWindows bool
 	hooks       hooks.Set
 }
@@ -115,7 +125,7 @@ func newSettings(config *Config) (*settings, error) {
 	if config != nil {
 		s.Config = *config
 	}
-	if err := errors.Join(s.readEnvironment(), s.check()); err != nil {
+	if err := errors.Join(s.readEnvironment(), s.readSharing(), s.check()); err != nil {
 		return nil, err
 	}
 	s.hooks = *hooks.Of(&s.Config)
@@ -151,6 +161,28 @@ func (s *settings) readEnvironment() (err error) {
 		s.Spin = cmp.Or(spin, NoSpin)
 	}
 	return nil
+}
+
+func (s *settings) readSharing() (err error) {
+	source, text := setting("Config.SHMUsers", s.SHMUsers, "VERBENA_SHM_USERS")
+	if s.sharing.Users, err = shm.ParseUsers(text); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	source, text = setting("Config.SHMDir", s.SHMDir, "VERBENA_SHM_DIR")
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	if s.sharing.Folder, err = filepath.Abs(text); err == nil {
+		err = shm.CheckFolder(s.sharing.Folder)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	return nil
+}
+
+func (s *settings) waiting() completion.Waiting {
+	return completion.Waiting{Spin: s.Spin, BusyPoll: s.BusyPoll}
 }
 
 // setting returns a field's value, or else the variable's, with the name of whichever it was.

@@ -14,25 +14,35 @@ import (
 // A Conn carries messages both ways, each whole, once and in order. An idle one has no goroutine.
 type Conn struct {
 	// The handshake sets these, and they do not change after it.
-	ep            *Endpoint
-	session       *session.Session
+	ep      *Endpoint
+	session *session.Session
+	identity
+
+	established atomic.Bool // its failure is worth reporting
+	unattended  atomic.Bool // its Close has returned before its end
+}
+
+// An identity is what the handshake has settled about a connection.
+type identity struct {
 	local, remote net.Addr
 	choice        Choice
 	tls           *tls.ConnectionState
-	forgotten     chan struct{} // closed when Close is over
+}
 
-	established atomic.Bool // its failure is worth reporting
+func (id *identity) describe() *identity { return id }
+
+// cloneChoice keeps the caller from changing our reasons.
+func (id *identity) cloneChoice() Choice {
+	choice := id.choice
+	choice.PassedOver = slices.Clone(choice.PassedOver)
+	return choice
 }
 
 // Transport is what carries the connection.
 func (c *Conn) Transport() Transport { return c.choice.Transport }
 
 // Choice says what carries the connection, and why each better transport was passed over.
-func (c *Conn) Choice() Choice {
-	choice := c.choice
-	choice.PassedOver = slices.Clone(choice.PassedOver)
-	return choice
-}
+func (c *Conn) Choice() Choice { return c.cloneChoice() }
 
 // LocalAddr is the local address of the socket that the handshake ran on.
 func (c *Conn) LocalAddr() net.Addr { return c.local }

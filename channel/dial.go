@@ -26,8 +26,8 @@ func (ep *Endpoint) Dial(ctx context.Context, address string) (*Conn, error) {
 	return Dialer{Endpoint: ep}.Dial(ctx, address)
 }
 
-// DialContext connects to a stream listener. The network is "tcp", "tcp4" or "tcp6", and is that of
-// the handshake. It fits http.Transport's field of the same name. The result is a *Stream, unless
+// DialContext connects to a stream listener. The network is "tcp", "tcp4", "tcp6" or "unix", and is that
+// of the handshake. It fits http.Transport's field of the same name. The result is a *Stream, unless
 // Config.PlainTCP led to a plain server.
 func (ep *Endpoint) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	return Dialer{Endpoint: ep}.DialContext(ctx, network, address)
@@ -45,16 +45,17 @@ func (d Dialer) DialStream(ctx context.Context, address string) (net.Conn, error
 
 // Dial is Endpoint.Dial with the dialer's settings.
 func (d Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
-	c, err := d.dial(ctx, "tcp", address, false)
+	m, err := d.dial(ctx, "tcp", address, false)
+	c, _ := m.(*Conn)
 	return c, dialError("tcp", address, err)
 }
 
 // DialContext is Endpoint.DialContext with the dialer's settings.
 func (d Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" && network != "unix" {
 		return nil, dialError(network, address, net.UnknownNetworkError(network))
 	}
-	c, err := d.dial(ctx, network, address, true)
+	m, err := d.dial(ctx, network, address, true)
 	if errors.Is(err, handshake.ErrPlainServer) {
 		d.Endpoint.settings.Logger.Info("verbena: using plain TCP", "remote", address, "reason", err)
 		return d.Endpoint.connect(ctx, network, address)
@@ -62,7 +63,7 @@ func (d Dialer) DialContext(ctx context.Context, network, address string) (net.C
 	if err != nil {
 		return nil, dialError(network, address, err)
 	}
-	return &Stream{conn: c}, nil
+	return m.asStream(), nil
 }
 
 // A namedAddr is an address that may not have been resolved.
@@ -110,7 +111,7 @@ func (d Dialer) configure(address string, stream bool) (config handshake.Config,
 	return config, selectors, nil
 }
 
-func (d Dialer) dial(parent context.Context, network, address string, stream bool) (*Conn, error) {
+func (d Dialer) dial(parent context.Context, network, address string, stream bool) (member, error) {
 	config, selectors, err := d.configure(address, stream)
 	if err != nil {
 		return nil, err
@@ -120,18 +121,18 @@ func (d Dialer) dial(parent context.Context, network, address string, stream boo
 		return nil, err
 	}
 	defer ep.calls.Done()
-	if err := ep.reserve(); err != nil {
+	if err := ep.registry.reserve(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	defer context.AfterFunc(ep.open, cancel)()
 
-	c, err := ep.dialOnce(ctx, network, address, config, selectors)
+	m, err := ep.dialOnce(ctx, network, address, config, selectors)
 	if err == nil {
-		return c, nil
+		return m, nil
 	}
-	ep.unreserve()
+	ep.registry.unreserve()
 	if ctx.Err() != nil {
 		return nil, cmp.Or(parent.Err(), net.ErrClosed)
 	}
@@ -142,7 +143,7 @@ func (d Dialer) dial(parent context.Context, network, address string, stream boo
 }
 
 // dialOnce connects a socket, and runs the client's handshake on it.
-func (ep *Endpoint) dialOnce(ctx context.Context, network, address string, config handshake.Config, selectors []fabric.Selector) (*Conn, error) {
+func (ep *Endpoint) dialOnce(ctx context.Context, network, address string, config handshake.Config, selectors []fabric.Selector) (member, error) {
 	socket, err := ep.connect(ctx, network, address)
 	if err != nil {
 		return nil, err

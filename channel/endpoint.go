@@ -11,11 +11,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/session"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
-	"github.com/verbena-rdma/verbena/reactor"
 )
 
 // An Endpoint owns the reactors, devices and pools that its connections share. A process usually
@@ -25,11 +23,11 @@ type Endpoint struct {
 	host     handshake.Host
 	accepts  *handshake.Limiter // of the handshakes that are running
 	budgets  session.Budgets
+	registry registry
 
-	transport *rc.Transport
-	reactors  []*reactor.Reactor
-	shards    []*rc.Shard   // one for each reactor
-	turn      atomic.Uint32 // picks the shard of the next connection
+	rc     *rc.Transport
+	shards []*shard
+	turn   atomic.Uint32 // picks the shard of the next connection
 
 	// open ends, with net.ErrClosed, when the endpoint starts to close.
 	open     context.Context
@@ -42,10 +40,6 @@ type Endpoint struct {
 
 	mu        sync.Mutex
 	listeners map[*Listener]struct{}
-	conns     map[*Conn]struct{} // established, and not closed by their user
-	admitted  int                // connections that count towards MaxConns
-	past      ConnStats          // of the connections that were closed
-	counts    connCounts
 }
 
 // Open creates an endpoint. Devices are opened when a connection first needs them, unless the
@@ -62,11 +56,11 @@ func Open(config *Config) (*Endpoint, error) {
 		accepts:   handshake.NewRunLimiter(settings.MaxHandshakes),
 		closing:   make(chan struct{}),
 		listeners: map[*Listener]struct{}{},
-		conns:     map[*Conn]struct{}{},
+		registry:  registry{limit: settings.MaxConns, members: map[member]struct{}{}},
 	}
-	ep.transport = rc.New(rc.Config{
+	ep.rc = rc.New(rc.Config{
 		Shards: settings.Reactors, MaxPinned: settings.MaxPinned, PeerTimeout: settings.PeerTimeout,
-		Waiting:      completion.Waiting{Spin: settings.Spin, BusyPoll: settings.BusyPoll},
+		Waiting:      settings.waiting(),
 		TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel,
 		Hooks: settings.hooks, Logger: settings.Logger, Report: ep.failures.add,
 	})
@@ -80,14 +74,14 @@ func Open(config *Config) (*Endpoint, error) {
 
 func (ep *Endpoint) start() error {
 	for range ep.settings.Reactors {
-		r, err := reactor.New()
+		s, err := ep.newShard()
 		if err != nil {
 			return err
 		}
-		ep.reactors, ep.shards = append(ep.reactors, r), append(ep.shards, ep.transport.NewShard(r))
+		ep.shards = append(ep.shards, s)
 	}
 	if ep.settings.Transport == RDMA {
-		if err := ep.shards[0].CheckNIC(ep.settings.selectors); err != nil {
+		if err := ep.shards[0].rc.CheckNIC(ep.settings.selectors); err != nil {
 			return err
 		}
 	}
@@ -102,7 +96,7 @@ func labelled(role string, run func()) func() {
 	}
 }
 
-func (ep *Endpoint) nextShard() *rc.Shard { return ep.shards[ep.turn.Add(1)%uint32(len(ep.shards))] }
+func (ep *Endpoint) nextShard() *shard { return ep.shards[ep.turn.Add(1)%uint32(len(ep.shards))] }
 
 // enter counts a call that uses the shards and then calls ep.calls.Done, unless the endpoint
 // is closing.
@@ -114,55 +108,6 @@ func (ep *Endpoint) enter() error {
 	}
 	ep.calls.Add(1)
 	return nil
-}
-
-// reserve takes one of MaxConns for a handshake, which passes it to adopt or to unreserve.
-func (ep *Endpoint) reserve() error {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if limit := ep.settings.MaxConns; limit > 0 && ep.admitted >= limit {
-		return fmt.Errorf("the endpoint is at its limit of %d connections (Config.MaxConns)", limit)
-	}
-	ep.admitted++
-	return nil
-}
-
-func (ep *Endpoint) unreserve() {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.admitted--
-}
-
-func (ep *Endpoint) adopt(c *Conn) {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.conns[c], c.forgotten = struct{}{}, make(chan struct{})
-	ep.counts.opened++
-}
-
-func (ep *Endpoint) forget(c *Conn) {
-	stats := c.Stats()
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if _, known := ep.conns[c]; known {
-		delete(ep.conns, c)
-		close(c.forgotten)
-		ep.admitted--
-		ep.past.add(stats)
-	}
-}
-
-func (ep *Endpoint) isOpen(c *Conn) bool {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	_, open := ep.conns[c]
-	return open
-}
-
-func (ep *Endpoint) openConns() []*Conn {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	return slices.Collect(maps.Keys(ep.conns))
 }
 
 // stopAdmitting closes the listeners, and ends the handshakes in progress.
@@ -188,16 +133,16 @@ func (ep *Endpoint) shut() error {
 	err := ep.stopAdmitting()
 	close(ep.closing)
 	ep.janitor.Wait()
-	conns := ep.openConns()
-	for _, c := range conns {
-		c.session.BeginClose()
+	var closes []func() error
+	for _, m := range ep.registry.list() {
+		closes = append(closes, m.beginClose())
 	}
-	for _, c := range conns {
-		ep.failures.add(c.lossOnly(c.finishClose()))
+	for _, finish := range closes {
+		ep.failures.add(finish())
 	}
-	ep.transport.Wait()
-	for i, s := range ep.shards {
-		err = errors.Join(err, s.Close(), ep.reactors[i].Close())
+	ep.rc.Wait()
+	for _, s := range ep.shards {
+		err = errors.Join(err, s.close())
 	}
 	return errors.Join(ep.failures.join(), err)
 }
@@ -208,14 +153,12 @@ func (ep *Endpoint) shut() error {
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	err := ep.stopAdmitting()
 	var late error
-	for _, c := range ep.openConns() {
-		select {
-		case <-c.forgotten:
-		case <-ctx.Done():
-			if ep.isOpen(c) {
-				late = ctx.Err()
-				c.session.Abort(net.ErrClosed)
-			}
+	select {
+	case <-ep.registry.whenEmpty():
+	case <-ctx.Done():
+		for _, m := range ep.registry.list() {
+			late = ctx.Err()
+			m.cutOff(net.ErrClosed)
 		}
 	}
 	if closeErr := ep.Close(); late == nil {

@@ -207,13 +207,13 @@ func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 }
 
 func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachQueuePair(t, func(t *testing.T, config Config) {
 		memory := mapMemory(t, 4096)
 		var spy deviceSpy
 		client, server := connectRogue(t, open(t, config), listen(t, open(t, spy.in(config))))
 		region, err := mem.NewRegion(memory, driver.AccessLocalWrite|driver.AccessRemoteWrite)
 		require.NoError(t, err)
-		require.NoError(t, server.ep.shards[0].Register(region))
+		require.NoError(t, server.ep.shards[0].rc.Register(region))
 		local := alloc(t, client.Conn, 1, 100)
 		defer local.Release()
 		_, err = client.writeUnchecked(t, local, mem.Addr(memory), spy.keyOf(t, memory)).Wait(testContext(t))
@@ -223,7 +223,7 @@ func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
 }
 
 func TestGrantKeysDoNotComeRound(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachQueuePair(t, func(t *testing.T, config Config) {
 		const grants = 260
 		var spy deviceSpy
 		client, server := connect(t, open(t, config), listen(t, open(t, spy.in(config))))

@@ -15,8 +15,13 @@ func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.
 		Timeout:    settings.HandshakeTimeout,
 		Limits:     handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
 		Host:       ep.host,
-		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames},
+		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield},
+		Folder:     settings.sharing.Folder != "",
+		Start:      settings.hooks.Start,
 		MaxVersion: settings.hooks.MaxVersion,
+	}
+	if !settings.hooks.NeedsSoftDevice() {
+		config.Features = append(config.Features, wire.FeatureNativeSHM, wire.FeatureNativeTCP, wire.FeatureBareStream)
 	}
 	if transport != Auto {
 		config.Only = wire.Transport(transport)

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role))
 	}
-	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN"} {
+	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN", "VERBENA_SHM_DIR", "VERBENA_SHM_USERS"} {
 		_ = os.Unsetenv(name)
 	}
 	goleak.VerifyTestMain(m)
@@ -49,13 +49,38 @@ func testTransports() []Transport {
 	return []Transport{SHM, TCP}
 }
 
+// eachTransport runs a test on each transport, and on queue pairs of the soft device.
 func eachTransport(t *testing.T, test func(t *testing.T, config Config)) {
+	eachNativeTransport(t, test)
+	eachQueuePair(t, test)
+}
+
+func eachNativeTransport(t *testing.T, test func(t *testing.T, config Config)) {
 	for _, transport := range testTransports() {
-		t.Run(string(transport), func(t *testing.T) {
-			checkResources(t)
-			test(t, Config{Transport: transport})
-		})
+		if transport != RDMA {
+			runOn(t, string(transport), Config{Transport: transport}, test)
+		}
 	}
+}
+
+// eachQueuePair runs a test on the real device, or else on shm and tcp as they serve version 1.
+func eachQueuePair(t *testing.T, test func(t *testing.T, config Config)) {
+	for _, transport := range testTransports() {
+		if transport == RDMA {
+			runOn(t, string(transport), Config{Transport: transport}, test)
+		} else {
+			runOn(t, "soft "+string(transport), Config{Transport: transport, testHooks: hooked(&hooks.Set{SoftDevice: true})}, test)
+		}
+	}
+}
+
+func onQueuePair(config Config) bool { return config.Transport == RDMA || hooks.Of(&config).SoftDevice }
+
+func runOn(t *testing.T, name string, config Config, test func(t *testing.T, config Config)) {
+	t.Run(name, func(t *testing.T) {
+		checkResources(t)
+		test(t, config)
+	})
 }
 
 // checkResources fails the test if it leaves a buffer, a future or a verbs object.

@@ -20,13 +20,13 @@ func (ep *Endpoint) maintain() {
 		case <-ticker.C:
 		}
 		for _, s := range ep.shards {
-			s.CatchUp()
+			s.catchUp()
 		}
-		for _, c := range ep.openConns() {
-			c.session.Tick(limit, timeout)
+		for _, m := range ep.registry.list() {
+			m.tick(limit, timeout)
 		}
 		for _, s := range ep.shards {
-			s.Tidy()
+			s.tidy()
 		}
 	}
 }

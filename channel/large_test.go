@@ -122,8 +122,8 @@ func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 		require.NoError(t, client.Flush(testContext(t)))
 		require.Zero(t, client.Stats().BytesCopied+server.Stats().BytesCopied)
 		for range 2 {
-			client.ep.shards[0].Tidy()
-			server.ep.shards[0].Tidy()
+			client.ep.shards[0].tidy()
+			server.ep.shards[0].tidy()
 		}
 		require.LessOrEqual(t, client.ep.Stats().MappedBytes+server.ep.Stats().MappedBytes, before+1<<20)
 	})
@@ -140,7 +140,7 @@ func TestStalledPeerDoesNotTakeTheWholeReserve(t *testing.T) {
 	stuck, _ := connect(t, ep, listen(t, open(t, stalled)))
 	client, server := connect(t, ep, listen(t, open(t, healthy)))
 	stalledFaults.HoldIncoming()
-	ep.transport.FreeIdle()
+	ep.rc.FreeIdle()
 	faults.LimitMemlock(0)
 	const mostSharedBlocks = 8
 	for i := range 2 * mostSharedBlocks {

@@ -31,15 +31,16 @@ type Listener struct {
 
 // An accepted waits for Accept. Exactly one of conn and plain is set.
 type accepted struct {
-	conn  *Conn
+	conn  member
 	plain net.Conn
 }
 
 func (a accepted) discard() {
 	if a.conn != nil {
-		a.conn.discard(net.ErrClosed)
+		a.conn.cutOff(net.ErrClosed)
+		_ = a.conn.beginClose()() // nobody is left to tell
 	} else {
-		_ = a.plain.Close() // nobody is left to tell
+		_ = a.plain.Close()
 	}
 }
 
@@ -84,13 +85,18 @@ func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error
 func (ln *Listener) Addr() net.Addr { return ln.socket.Addr() }
 
 func (ln *Listener) opError(op string, err error) error {
-	return &net.OpError{Op: op, Net: ln.Addr().Network(), Addr: ln.Addr(), Err: err}
+	opErr := &net.OpError{Op: op, Addr: ln.Addr(), Err: err}
+	if opErr.Addr != nil { // a caller's own listener may have none
+		opErr.Net = opErr.Addr.Network()
+	}
+	return opErr
 }
 
 // Accept returns the next connection whose handshake has succeeded.
 func (ln *Listener) Accept(ctx context.Context) (*Conn, error) {
 	a, err := ln.next(ctx)
-	return a.conn, err
+	c, _ := a.conn.(*Conn)
+	return c, err
 }
 
 func (ln *Listener) next(ctx context.Context) (accepted, error) {
@@ -193,11 +199,11 @@ func (ln *Listener) runHandshake(incoming *handshake.Incoming, socket net.Conn) 
 	ep, reserved := ln.ep, false
 	defer func() {
 		if reserved && err != nil {
-			ep.unreserve()
+			ep.registry.unreserve()
 		}
 	}()
 	result, err := incoming.Run(ep.newBackend(socket, ep.settings.selectors, ln.server.Config.Stream), func() error {
-		err := ep.reserve()
+		err := ep.registry.reserve()
 		reserved = err == nil
 		return err
 	})

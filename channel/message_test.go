@@ -71,7 +71,7 @@ func echoAll(ctx context.Context, c *Conn) error {
 }
 
 func TestDeviceUsesTheVeryBytesThatTheUserHolds(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachQueuePair(t, func(t *testing.T, config Config) {
 		var clientSpy, serverSpy deviceSpy
 		client, server := connect(t, open(t, clientSpy.in(config)), listen(t, open(t, serverSpy.in(config))))
 		spies := map[*Conn]*deviceSpy{client: &clientSpy, server: &serverSpy}
@@ -442,8 +442,8 @@ func TestHeldBuffersStallNothing(t *testing.T) {
 			requirePattern(t, b.Bytes(), i/2, 60_000)
 			b.Release()
 		}
-		require.NotZero(t, server.Stats().BytesCopied)
-		require.NotZero(t, client.ep.Stats().PoolMisses)
+		require.Equal(t, onQueuePair(config), server.Stats().BytesCopied > 0)
+		require.Equal(t, onQueuePair(config) || config.Transport == SHM, client.ep.Stats().PoolMisses > 0)
 		if config.Transport == RDMA {
 			require.LessOrEqual(t, client.ep.Stats().RegisteredBytes, int64(rc.MinPinned))
 		}

@@ -36,7 +36,7 @@ func (ep *Endpoint) register(memory []byte, access driver.Access) (*buffer.Regio
 	}
 	defer ep.calls.Done()
 	for _, s := range ep.shards {
-		err = errors.Join(err, s.Register(region))
+		err = errors.Join(err, s.rc.Register(region))
 	}
 	if err != nil {
 		return nil, errors.Join(err, region.Close())

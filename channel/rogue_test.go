@@ -16,9 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/mem"
-	"github.com/verbena-rdma/verbena/internal/session"
 	"github.com/verbena-rdma/verbena/internal/transport"
-	"github.com/verbena-rdma/verbena/internal/transport/rc"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -26,9 +24,9 @@ import (
 // frames that arrive, and can use the link as a peer that breaks the rules would.
 type rogueConn struct {
 	*Conn
-	link  *rc.Link
-	parts transport.Parts
-	deaf  atomic.Bool // the session gets no frames
+	queuePair uint32 // if it has one
+	parts     transport.Parts
+	deaf      atomic.Bool // the session gets no frames
 
 	// These are added to what its frames say about credit. The send lock guards them.
 	extraCredit uint32
@@ -45,44 +43,25 @@ func connectRogue(t *testing.T, from *Endpoint, ln *Listener) (client *rogueConn
 	ctx, address := testContext(t), ln.Addr().String()
 	config, selectors, err := Dialer{Endpoint: from}.configure(address, false)
 	require.NoError(t, err)
-	require.NoError(t, from.reserve())
+	require.NoError(t, from.registry.reserve())
 	socket, err := from.connect(ctx, "tcp", address)
 	require.NoError(t, err)
-	rogues := &rogueBackend{backend: from.newBackend(socket, selectors, false).(*backend)}
-	result, err := handshake.Client(ctx, socket, config, rogues)
+	from.settings.hooks.WrapHandler = func(parts transport.Parts, handler transport.Handler) transport.Handler {
+		client = &rogueConn{parts: parts}
+		return rogueHandler{handler, client}
+	}
+	result, err := handshake.Client(ctx, socket, config, from.newBackend(socket, selectors, false))
+	from.settings.hooks.WrapHandler = nil
 	require.NoError(t, err)
-	_, err = from.establish(result)
+	if a, ok := result.Attempt.(queuePairAttempt); ok {
+		client.queuePair = a.Attach().QP
+	}
+	established, err := from.establish(result)
 	require.NoError(t, err)
+	client.Conn = established.(*Conn)
 	server, err = ln.Accept(ctx)
 	require.NoError(t, err)
-	return rogues.last, server
-}
-
-type rogueBackend struct {
-	*backend
-	last *rogueConn
-}
-
-func (b *rogueBackend) Prepare(path handshake.Path) (handshake.Attempt, error) {
-	link, err := b.shard.NewLink(rc.Path{
-		Transport: path.Transport, Local: path.Local, Remote: path.Remote, BareFrames: path.Features.Has(wire.FeatureBareFrames),
-	})
-	if err != nil {
-		return nil, err
-	}
-	settings := b.ep.settings
-	c := &Conn{ep: b.ep, local: b.local, remote: b.remote, choice: choiceOf(path)}
-	c.session = session.New(link.Parts(), session.Config{
-		Window: settings.Window, GrowWindow: settings.growWindows, MaxMessage: settings.MaxMessageSize,
-		PeerWindow: path.Peer.Window, PeerMaxMessage: path.Peer.MaxMessage, PullAhead: path.Features.Has(wire.FeaturePullAhead),
-		Linger: settings.Linger, Ours: link.Attach(), Budgets: &b.ep.budgets, Owner: owner{c},
-	})
-	b.last = &rogueConn{Conn: c, link: link, parts: link.Parts()}
-	if err := link.Start(rogueHandler{c.session.Handler(), b.last}); err != nil {
-		c.discard(err)
-		return nil, err
-	}
-	return attempt{c, link}, nil
+	return client, server
 }
 
 type rogueHandler struct {

@@ -9,11 +9,11 @@ type ConnStats struct {
 	BytesSent        uint64 // of payload
 	BytesReceived    uint64
 	// BytesCopied counts every copy of payload but three kinds: that of a message of up to 256
-	// bytes, a Stream's one each way, and the soft device's, which stands for the wire.
+	// bytes, a Stream's one each way, and those that stand for the wire on SHM and TCP.
 	BytesCopied uint64
 	// CreditStalls counts the sends that had to wait for the peer to receive.
 	CreditStalls uint64
-	// Doorbells counts the posts to the send queue, each of one or more requests.
+	// Doorbells counts the posts to the send queue, ring or socket, each of one or more requests.
 	Doorbells uint64
 	// InFlight is how many requests the device has not yet reported done.
 	InFlight int
@@ -42,7 +42,7 @@ type DeviceStats struct {
 	AckCalls    uint64 // that acknowledged events
 	Arms        uint64
 	Parks       uint64 // waits that polling did not end
-	// PoolMisses counts the buffers that were not pinned, because the pool was at its limit.
+	// PoolMisses counts the buffers that were not pinned, or on SHM could not be lent, because the pool was at its limit.
 	PoolMisses uint64
 	// CCalls counts the calls into libibverbs on the data path.
 	CCalls uint64
@@ -71,40 +71,27 @@ type Stats struct {
 	BuffersInUse int
 }
 
-type connCounts struct{ opened, failed, handshakesFailed uint64 }
-
 // Stats takes a snapshot of the endpoint. Its cost grows with the number of connections.
 func (ep *Endpoint) Stats() Stats {
-	ep.mu.Lock()
-	stats := Stats{
-		ConnStats: ep.past, Conns: map[Transport]int{},
-		ConnsOpened: ep.counts.opened, ConnsFailed: ep.counts.failed, HandshakesFailed: ep.counts.handshakesFailed,
+	stats := ep.registry.stats()
+	counters, usage := ep.rc.Stats()
+	for _, s := range ep.shards {
+		for _, native := range s.natives() {
+			native.AddStats(&counters, &usage)
+		}
+		stats.Wakeups += s.native.Reactor.Wakeups()
 	}
-	for c := range ep.conns {
-		stats.add(c.Stats())
-		stats.Conns[c.Transport()]++
-		stats.BuffersInUse -= c.session.Buffers.Idle()
-	}
-	ep.mu.Unlock()
-	counters, usage := ep.transport.Stats()
 	stats.DeviceStats, stats.MappedBytes, stats.RegisteredBytes = DeviceStats(counters), usage.Mapped, usage.Registered
 	stats.BuffersInUse = max(stats.BuffersInUse+usage.Blocks, 0)
-	for _, r := range ep.reactors {
-		stats.Wakeups += r.Wakeups()
-	}
 	return stats
 }
 
-func (ep *Endpoint) connFailed(c *Conn, cause error) {
-	ep.mu.Lock()
-	ep.counts.failed++
-	ep.mu.Unlock()
-	ep.settings.Logger.Warn("verbena: connection failed", "local", c.local, "remote", c.remote, "error", cause)
+func (ep *Endpoint) connFailed(id *identity, cause error) {
+	ep.registry.count(&ep.registry.failed)
+	ep.settings.Logger.Warn("verbena: connection failed", "local", id.local, "remote", id.remote, "error", cause)
 }
 
 func (ep *Endpoint) handshakeFailed(remote net.Addr, cause error) {
-	ep.mu.Lock()
-	ep.counts.handshakesFailed++
-	ep.mu.Unlock()
+	ep.registry.count(&ep.registry.handshakesFailed)
 	ep.settings.Logger.Warn("verbena: handshake failed", "remote", remote, "error", cause)
 }

@@ -106,7 +106,9 @@ func TestStreamErrorsAreThoseOfNet(t *testing.T) {
 		}
 		_, err = server.Read(p)
 		require.Equal(t, io.EOF, err)
-		_, err = server.Write(p)
+		for err = nil; err == nil; { // TCP learns of the close from the answer to a write
+			_, err = server.Write(p)
+		}
 		require.ErrorIs(t, err, syscall.EPIPE)
 		require.NoError(t, server.Close())
 	})

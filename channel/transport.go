@@ -12,7 +12,8 @@ type Transport string
 const (
 	// Auto takes the best transport that works.
 	Auto Transport = "auto"
-	// SHM is shared memory, between processes of one user in one network namespace of one host.
+	// SHM is shared memory, between processes of one host. Across network namespaces it needs
+	// Config.SHMDir, and across users Config.SHMUsers.
 	SHM Transport = "shm"
 	// RDMA is an InfiniBand or RoCE device at each end.
 	RDMA Transport = "rdma"

@@ -57,18 +57,19 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		config.Window = defaultWindow
 		var spy deviceSpy
-		ep, ln := open(t, spy.in(config)), listen(t, open(t, config))
+		ln := listen(t, open(t, config))
+		if onQueuePair(config) {
+			config = spy.in(config)
+		}
+		ep := open(t, config)
 		// A credit frame is short enough to be inline, where the spy can change it.
 		rewritten := func(rewrite func(frame []byte) []byte) misdeed {
-			return inTurn(func(c *rogueConn) { spy.rewriteNext(c.link.Attach().QP, rewrite) }, credit)
+			return inTurn(func(c *rogueConn) { spy.rewriteNext(c.queuePair, rewrite) }, credit)
 		}
 		rawSend := func(data []byte) misdeed { return rewritten(func([]byte) []byte { return data }) }
 		bystander, bystanderPeer := connect(t, ep, ln)
-		for want, act := range map[string]misdeed{
-			"frame of 3 bytes":        rawSend(noise.Bytes(0, 3)),
-			"frame of kind 0":         rawSend(make([]byte, 40)),
+		misdeeds := map[string]misdeed{
 			"frame of kind 99":        frameOf(99, 0, none, nil),
-			"was due":                 rewritten(skipNumber),
 			"malformed pack":          frameOf(wire.KindPack, 0, none, []byte{200, 0, 0, 0, 1}),
 			"beyond its credit":       inTurn(message, message, message, message, message, message),
 			"never spent":             inTurn(func(c *rogueConn) { c.extraCredit = 1 }, message),
@@ -82,7 +83,15 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 			"kind 8 for id 5":         frameOf(wire.KindPull, 0, wire.Control{ID: 5}, nil),
 			"kind 16 for id 1":        frameOf(wire.KindRevoked, 0, wire.Control{ID: 1}, nil),
 			"changed its window from": inTurn(func(c *rogueConn) { c.extraWindow = wire.MaxWindow }, credit),
-		} {
+			"not given up":            frameOf(wire.KindYielded, 0, none, nil),
+			"kind 17 for id 1":        frameOf(wire.KindLoan, 0, wire.Control{ID: 1}, noise.Bytes(0, 10)),
+		}
+		if onQueuePair(config) { // the native transports' own tests change their bytes
+			misdeeds["frame of 3 bytes"] = rawSend(noise.Bytes(0, 3))
+			misdeeds["frame of kind 0"] = rawSend(make([]byte, 40))
+			misdeeds["was due"] = rewritten(skipNumber)
+		}
+		for want, act := range misdeeds {
 			t.Run(want, func(t *testing.T) {
 				client, server := connectRogue(t, ep, ln)
 				send(t, client.Conn, 1, 10)

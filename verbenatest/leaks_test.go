@@ -66,6 +66,8 @@ func TestAFutureThatNobodyConsumedIsReported(t *testing.T) {
 func TestAnOpenEndpointIsReportedByItsGoroutinesAndVerbsObjects(t *testing.T) {
 	report := leaksOf(func(testing.TB) { verbenatest.Pair(t, nil) })
 	require.Contains(t, report, "unexpected goroutines")
+	require.Contains(t, report, "leaked completion queue")
+	report = leaksOf(func(testing.TB) { verbenatest.Pair(t, new(verbenatest.Faults).Apply(nil)) })
 	require.Contains(t, report, "leaked device context")
 	require.Contains(t, report, "leaked completion queue")
 }

@@ -12,9 +12,15 @@ import (
 	"github.com/verbena-rdma/verbena/reactor"
 )
 
+// A Device makes completion channels and queues. Any driver.Device is one.
+type Device interface {
+	CreateCompChannel() (driver.CompChannel, error)
+	CreateCQ(driver.CQConfig) (driver.CQ, error)
+}
+
 // A Channel is a completion channel that a reactor watches.
 type Channel struct {
-	device   driver.Device
+	device   Device
 	events   driver.CompChannel
 	source   *reactor.Source
 	fdWaiter fdWaiter
@@ -32,7 +38,7 @@ type Channel struct {
 }
 
 // NewChannel creates a completion channel on device and registers it with r.
-func NewChannel(device driver.Device, r *reactor.Reactor) (*Channel, error) {
+func NewChannel(device Device, r *reactor.Reactor) (*Channel, error) {
 	events, err := device.CreateCompChannel()
 	if err != nil {
 		return nil, fmt.Errorf("create completion channel: %w", err)

@@ -10,6 +10,8 @@ const (
 	Readable   Events = 0x1
 	Writable   Events = 0x4
 	PeerClosed Events = 0x2000
+	// OneShot reports once, and then nothing until the next Modify.
+	OneShot Events = 1 << 30
 	// Edge reports changes only, in place of every wait while the condition holds.
 	Edge Events = 1 << 31
 )

@@ -52,7 +52,7 @@ func TestBlockedSendersAreServedInOrderWithFewWakeUps(t *testing.T) {
 		"for the reader": {100, window + 1, func(s channel.ConnStats) uint64 { return s.Doorbells }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, softMedia, func(t *testing.T, m medium) {
+			each(t, localMedia, func(t *testing.T, m medium) {
 				config := sleepy
 				config.Window = window
 				a := m.open(t, config)

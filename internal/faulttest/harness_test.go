@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -44,7 +45,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runEchoServer(address))
 		os.Exit(1)
 	}
-	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN"} {
+	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN", "VERBENA_SHM_DIR", "VERBENA_SHM_USERS"} {
 		_ = os.Unsetenv(name)
 	}
 	// These are defaults, since the command line is parsed later.
@@ -77,12 +78,15 @@ type medium struct {
 	name      string
 	transport channel.Transport
 	real      bool
+	native    bool // it has no device, and so no fault switches
 }
 
 var (
 	simulatedCard = medium{name: "card", transport: channel.RDMA}
 	realCard      = medium{name: "rdma", transport: channel.RDMA, real: true}
-	softMedia     = []medium{{name: "shm", transport: channel.SHM}, {name: "tcp", transport: channel.TCP}, simulatedCard}
+	softMedia     = []medium{{name: "soft shm", transport: channel.SHM}, {name: "soft tcp", transport: channel.TCP}, simulatedCard}
+	nativeMedia   = []medium{{name: "shm", transport: channel.SHM, native: true}, {name: "tcp", transport: channel.TCP, native: true}}
+	localMedia    = slices.Concat(nativeMedia, softMedia)
 )
 
 // anyMedia is for tests that use no fault switch. Where there is a real device, that alone is news.
@@ -90,7 +94,7 @@ func anyMedia() []medium {
 	if realRDMA {
 		return []medium{realCard}
 	}
-	return softMedia
+	return localMedia
 }
 
 func each(t *testing.T, media []medium, test func(t *testing.T, m medium)) {
@@ -163,7 +167,7 @@ func (m medium) configure(s setup) (*channel.Config, *soft.Faults) {
 	if m == simulatedCard {
 		set.RDMA = soft.Driver{Options: soft.Options{Faults: faults}}
 		set.Host = strconv.Itoa(int(lastHost.Add(1)))
-	} else {
+	} else if !m.native {
 		set.Faults = faults
 	}
 	return &s.Config, faults

@@ -18,7 +18,7 @@ func TestHeldMessagesCostLittleAndLeaveSlotsForOthers(t *testing.T) {
 		"every hundredth of 64 B": {held: rounds(1000, 4000), size: 64, every: 100, costEach: 8 << 10}, // each keeps the pack that it came in
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, softMedia, func(t *testing.T, m medium) {
+			each(t, localMedia, func(t *testing.T, m medium) {
 				a, b := m.open(t, setup{}), m.open(t, setup{Config: channel.Config{MaxPinned: 32 << 20}})
 				client, server := connect(t, a, b)
 				other, otherServer := connect(t, a, b)

@@ -5,6 +5,7 @@
 package faulttest
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -15,7 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 )
 
-var processMedia = softMedia[:2]
+var processMedia = slices.Concat(nativeMedia, softMedia[:2])
 
 func TestAKilledPeerIsNoticedAtOnce(t *testing.T) {
 	media := processMedia

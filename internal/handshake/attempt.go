@@ -17,6 +17,9 @@ const probeTimeout = time.Second
 // other how it went, so they give up together, and neither sends before the other is ready. Last
 // says that no attempt follows.
 func runAttempt(c *conversation, backend Backend, path Path, last bool) (_ Attempt, err error) {
+	if c.broken = c.flush(); c.broken != nil { // the proposal, so that the two sides prepare at the same time
+		return nil, c.broken
+	}
 	attempt, err := backend.Prepare(path)
 	if err != nil {
 		return nil, refuseAttempt(c, err)

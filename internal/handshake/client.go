@@ -19,32 +19,56 @@ const plainServerWait = time.Second
 func Client(ctx context.Context, socket net.Conn, config Config, backend Backend) (*Result, error) {
 	c := newConversation(ctx, socket, client, &config)
 	defer c.close()
-	if err := greetServer(c); err != nil {
+	// Plain TCP never replaces TLS, or a transport that the user has named.
+	mayBePlain := config.Stream && config.PlainTCP && config.TLS == nil && config.allows(wire.TCP)
+	c.queueGreeting(wire.ClientMagic)
+	var n *negotiation
+	if config.TLS == nil && !mayBePlain && isSocket(socket) {
+		n = newNegotiation(c, backend, nil)
+		if err := c.queue(wire.Step{Hello: n.ours}); err != nil {
+			return nil, err
+		}
+	}
+	if err := greetServer(c, mayBePlain); err != nil {
 		return nil, err
 	}
-	n := newNegotiation(c, backend)
-	answer, err := c.exchange(wire.Step{Hello: n.ours}, nil)
-	if err != nil {
-		return nil, err
+	if n == nil {
+		n = newNegotiation(c, backend, nil)
+		if err := c.write(wire.Step{Hello: n.ours}); err != nil {
+			return nil, err
+		}
 	}
-	if answer.Hello == nil {
+	answer, err := c.read()
+	switch {
+	case err != nil:
+		return nil, err
+	case answer.Failure != "":
+		return nil, peerSays(answer.Failure)
+	case answer.Hello == nil:
 		return nil, errNoHello
 	}
 	return n.run(answer.Hello)
 }
 
-func greetServer(c *conversation) error {
-	config := c.config
-	// Plain TCP never replaces TLS, or a transport that the user has named.
-	mayBePlain := config.Stream && config.PlainTCP && config.TLS == nil && config.allows(wire.TCP)
-	limit := config.Timeout
+// isSocket reports whether conn takes a hello before the server has read it. A server of version 1 answers
+// the greeting first, so on a connection with no buffer both sides would wait to write.
+func isSocket(conn net.Conn) bool {
+	switch conn.(type) {
+	case *net.TCPConn, *net.UnixConn:
+		return true
+	}
+	return false
+}
+
+func greetServer(c *conversation, mayBePlain bool) error {
+	limit := c.config.Timeout
 	if mayBePlain {
 		limit = min(limit, plainServerWait)
 	}
 	var theirs wire.Greeting
-	err := c.writeGreeting(wire.ClientMagic)
+	err := c.flush()
 	if err == nil {
-		theirs, _, err = c.readGreeting(wire.ServerMagic, limit)
+		theirs, err = c.readGreeting(wire.ServerMagic, limit)
 	}
 	switch {
 	case err == nil:

@@ -18,6 +18,9 @@ import (
 // maxQueuedSteps bounds how long a server can keep a client waiting for its turn.
 const maxQueuedSteps = int(5 * time.Minute / queueInterval)
 
+// firstRead has room for a greeting and most hellos.
+const firstRead = 1 << 10
+
 // A role is the side of the handshake that this process plays.
 type role uint8
 
@@ -38,6 +41,8 @@ type conversation struct {
 
 	socket  net.Conn
 	conn    net.Conn     // socket, or TLS over it
+	unsent  []byte       // waits for the next write
+	unread  []byte       // came in the same read as the greeting
 	version wire.Version // set once the greetings agree
 	permits []*permit    // those that a server loses if its client stalls
 	broken  error        // why no more steps can be exchanged
@@ -60,10 +65,13 @@ func (c *conversation) close() {
 
 // handOver makes the socket the caller's, unless the context has ended.
 func (c *conversation) handOver() error {
+	if len(c.unread) > 0 {
+		return wire.Violation("it spoke out of turn in the handshake")
+	}
 	if !c.stopClosing() {
 		return context.Cause(c.ctx)
 	}
-	_ = c.socket.SetDeadline(time.Time{}) // only a closed socket refuses, which its next user finds out
+	_ = c.socket.SetDeadline(time.Time{}) // one that refuses has none, or is closed
 	return nil
 }
 
@@ -76,21 +84,25 @@ func (c *conversation) awaitPeer(limit time.Duration, transfer func() error) err
 		p.setAwaitingPeer(true)
 		defer p.setAwaitingPeer(false)
 	}
-	err := c.socket.SetDeadline(time.Now().Add(limit))
-	if err == nil {
-		err = transfer()
+	if c.socket.SetDeadline(time.Now().Add(limit)) != nil { // a caller's own connection may have no deadlines
+		defer time.AfterFunc(limit, func() { c.cancel(stalledFor(limit)) }).Stop()
 	}
+	err := transfer()
 	switch {
 	case err == nil:
 		return nil
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return wire.Timeout(fmt.Sprintf("the peer stalled for %v in the handshake", limit), os.ErrDeadlineExceeded)
+		return stalledFor(limit)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("the peer hung up in the handshake: %w", syscall.ECONNRESET)
 	}
 	return err
+}
+
+func stalledFor(limit time.Duration) error {
+	return wire.Timeout(fmt.Sprintf("the peer stalled for %v in the handshake", limit), os.ErrDeadlineExceeded)
 }
 
 // greeting is this side's own.
@@ -105,31 +117,42 @@ func (c *conversation) greeting() wire.Greeting {
 	return g
 }
 
-func (c *conversation) writeGreeting(magic string) error {
-	return c.awaitPeer(c.config.Timeout, func() error {
-		_, err := c.socket.Write(c.greeting().Append(nil, magic))
-		return err
-	})
-}
+func (c *conversation) queueGreeting(magic string) { c.unsent = c.greeting().Append(c.unsent, magic) }
 
-// readGreeting gives up at the first byte that no greeting has. It also returns the bytes it read.
-func (c *conversation) readGreeting(magic string, limit time.Duration) (wire.Greeting, []byte, error) {
-	data := make([]byte, 0, wire.GreetingSize)
+// readGreeting gives up at the first byte that no greeting has. If it fails, unread has all that it read.
+// Without TLS it takes the hello too, if that has come: the peer says nothing more before our answer.
+func (c *conversation) readGreeting(magic string, limit time.Duration) (wire.Greeting, error) {
+	if c.unread = make([]byte, 0, firstRead); c.config.TLS != nil {
+		c.unread = c.unread[:0:wire.GreetingSize]
+	}
 	err := c.awaitPeer(limit, func() error {
-		for len(data) < cap(data) && wire.MayBeGreeting(data, magic) {
-			n, err := c.socket.Read(data[len(data):cap(data)])
-			data = data[:len(data)+n]
-			if err != nil {
+		for len(c.unread) < wire.GreetingSize && wire.MayBeGreeting(c.unread, magic) {
+			n, err := c.socket.Read(c.unread[len(c.unread):cap(c.unread)])
+			c.unread = c.unread[:len(c.unread)+n]
+			if err != nil && len(c.unread) < wire.GreetingSize {
 				return err
 			}
 		}
 		return nil
 	})
 	if err != nil {
-		return wire.Greeting{}, data, err
+		return wire.Greeting{}, err
 	}
-	g, err := wire.ParseGreeting(data, magic)
-	return g, data, err
+	g, err := wire.ParseGreeting(c.unread[:min(len(c.unread), wire.GreetingSize)], magic)
+	if err == nil {
+		c.unread = c.unread[wire.GreetingSize:]
+	}
+	return g, err
+}
+
+// Read gives the bytes of the steps.
+func (c *conversation) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.conn.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
 }
 
 // begin settles the version from the two greetings, and runs the TLS handshake if there is one.
@@ -147,22 +170,32 @@ func (c *conversation) begin(fromClient, fromServer wire.Greeting) (err error) {
 	return c.awaitPeer(c.config.Timeout, conn.Handshake)
 }
 
-func (c *conversation) write(step wire.Step) error {
+// queue has a step leave with the next write.
+func (c *conversation) queue(step wire.Step) error {
 	data, err := step.Marshal()
-	if err != nil {
-		return err
+	c.unsent = append(c.unsent, data...)
+	return err
+}
+
+func (c *conversation) flush() error {
+	if len(c.unsent) == 0 {
+		return nil
 	}
+	data := c.unsent
+	c.unsent = data[:0]
 	return c.awaitPeer(c.config.Timeout, func() error {
 		_, err := c.conn.Write(data)
 		return err
 	})
 }
 
+func (c *conversation) write(step wire.Step) error { return cmp.Or(c.queue(step), c.flush()) }
+
 // read returns the peer's next step. A client skips those that only ask it to wait.
 func (c *conversation) read() (step wire.Step, err error) {
 	for range maxQueuedSteps {
 		err = c.awaitPeer(c.config.Timeout, func() (err error) {
-			step, err = wire.ReadStep(c.conn, c.version)
+			step, err = wire.ReadStep(c, c.version)
 			return err
 		})
 		if err != nil || !step.Queued || c.role == server {

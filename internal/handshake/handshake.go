@@ -7,6 +7,9 @@
 //  3. The hellos say what each side offers.
 //  4. Attempts try one path after another, until one works on both sides.
 //
+// What needs no answer shares a write with what follows. So a native transport without TLS takes one round
+// trip on tcp, and two on shm.
+//
 // The package opens no device. It asks a [Backend] for the host's RDMA addresses, and for the
 // local end of each [Attempt]. docs/protocol.md describes the bytes.
 package handshake
@@ -40,6 +43,10 @@ type Config struct {
 	Host   Host
 	// Features are the optional features that this side implements.
 	Features wire.Features
+	// Folder says that this side has a folder in which to meet peers that seem to be on other hosts.
+	Folder bool
+	// Start is where credit begins on a native transport. Zero is a random number.
+	Start uint32
 	// MaxVersion is the newest version to speak. Zero is wire.MaxVersion.
 	MaxVersion wire.Version
 }
@@ -62,6 +69,14 @@ type Backend interface {
 	InvalidateCandidates()
 	// Prepare makes the local end of a path. If it fails, it leaves nothing to discard.
 	Prepare(Path) (Attempt, error)
+
+	// These are called only if Config.Features has a native transport.
+
+	// Meeting says where a client can pass shared memory to this server.
+	Meeting() ([]byte, error)
+	// PrepareNative is Prepare for a native transport, whose frames may arrive at once. Only a server on
+	// shm is given a Join.
+	PrepareNative(Path, *wire.Join) (NativeAttempt, error)
 }
 
 // A Path is one way to carry the connection, with the terms that the hellos have settled.
@@ -73,20 +88,41 @@ type Path struct {
 	Version  wire.Version
 	Features wire.Features // those that both sides offer; none in version 1
 	Peer     Limits
+
+	// These come from the hellos, for a native transport. Of each Attach only Nonce and Start are set.
+	Ours, Theirs wire.Attach
+	Meeting      []byte // the server's
 }
 
-// An Attempt is the local end of a path that is being tried. The handshake calls Attach, Connect
+// native reports whether both sides can carry the path without a queue pair.
+func (p *Path) native() bool {
+	return p.Transport == wire.SHM && p.Features.Has(wire.FeatureNativeSHM) || p.Transport == wire.TCP && p.Features.Has(wire.FeatureNativeTCP)
+}
+
+// An End is the local end of a path. The handshake either returns it in its Result or calls Discard, once.
+type End interface {
+	// Discard frees this end without a word to the peer.
+	Discard(cause error)
+}
+
+// A NativeAttempt is the local end of a path on a native transport.
+type NativeAttempt interface {
+	End
+	// Join is what a client on shm asks of the server.
+	Join() *wire.Join
+}
+
+// An Attempt is a queue pair that is being tried. The handshake calls Attach, Connect
 // and Probe in that order, and begins Connect or Probe only when the call before it has succeeded on
-// both sides. It then either returns the attempt in its Result or calls Discard, once.
+// both sides.
 type Attempt interface {
+	End
 	// Attach describes this end to the peer.
 	Attach() *wire.Attach
 	// Connect joins this end to the peer's. Frames may arrive from then on.
 	Connect(theirs *wire.Attach) error
 	// Probe sends a probe frame and waits for the peer's, or until ctx ends. It is not called on TCP.
 	Probe(ctx context.Context) error
-	// Discard frees this end without a word to the peer.
-	Discard(cause error)
 }
 
 // A Result is the outcome of a handshake that succeeded. The caller owns its Socket and Attempt.
@@ -99,7 +135,7 @@ type Result struct {
 	Plain bool
 
 	// Attempt is the one that worked, and Path is what it was prepared for.
-	Attempt Attempt
+	Attempt End
 	Path    Path
 	// PassedOver has the transports that rank higher, best first.
 	PassedOver []Rejection

@@ -75,10 +75,29 @@ func (s *side) Prepare(path Path) (Attempt, error) {
 	return a, nil
 }
 
+func (s *side) Meeting() ([]byte, error) {
+	if s.faults["meeting"] {
+		return nil, errInjected
+	}
+	return []byte(s.config.Host.Boot), nil
+}
+
+func (s *side) PrepareNative(path Path, theirs *wire.Join) (NativeAttempt, error) {
+	name := "native " + string(path.Transport)
+	s.tried = append(s.tried, name)
+	if s.faults["prepare "+name] {
+		return nil, errInjected
+	}
+	a := &fakeAttempt{side: s, name: name, joined: theirs}
+	s.attempts = append(s.attempts, a)
+	return a, nil
+}
+
 type fakeAttempt struct {
 	side     *side
 	name     string
 	theirs   *wire.Attach
+	joined   *wire.Join
 	probed   bool
 	discards int
 }
@@ -103,6 +122,8 @@ func (a *fakeAttempt) Probe(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (a *fakeAttempt) Join() *wire.Join { return &wire.Join{Segment: 7} }
 
 func (a *fakeAttempt) Discard(error) { a.discards++ }
 

@@ -2,8 +2,10 @@ package handshake
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
+	mathrand "math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -25,15 +27,19 @@ type negotiation struct {
 	rejected map[wire.Transport]error
 }
 
-// newNegotiation composes this side's hello.
-func newNegotiation(c *conversation, backend Backend) *negotiation {
+// newNegotiation composes this side's hello. A server has the client's by then. A client may not know the
+// version yet, which does no harm, since a server of version 1 ignores the fields of later ones.
+func newNegotiation(c *conversation, backend Backend, theirs *wire.Hello) *negotiation {
 	config := c.config
 	hello := &wire.Hello{
 		Window: config.Limits.Window, MaxMessage: config.Limits.MaxMessage,
-		Host: config.Host.Boot, Network: config.Host.Network, User: config.Host.User,
+		Host: config.Host.Boot, Network: config.Host.Network, User: config.Host.User, Folder: config.Folder,
 		Declines: map[wire.Transport]string{},
 	}
 	n := &negotiation{conversation: c, backend: backend, ours: hello, rejected: map[wire.Transport]error{}}
+	if cmp.Or(c.version, c.greeting().MaxVersion) >= wire.Version2 {
+		n.offerFeatures()
+	}
 	var offered []wire.Transport
 	for _, transport := range transports {
 		var err error
@@ -41,6 +47,8 @@ func newNegotiation(c *conversation, backend Backend) *negotiation {
 			err = fmt.Errorf("the transport is set to %s", config.Only)
 		} else if transport == wire.RDMA {
 			hello.Candidates, err = backend.Candidates(ipOf(c.socket.LocalAddr()))
+		} else if transport == wire.SHM && theirs != nil && mayMeet(hello, theirs) {
+			hello.Meeting, err = backend.Meeting()
 		}
 		if err != nil {
 			n.reject(transport, err)
@@ -49,10 +57,24 @@ func newNegotiation(c *conversation, backend Backend) *negotiation {
 		}
 		offered = append(offered, transport)
 	}
-	if c.version >= wire.Version2 {
-		hello.Transports, hello.Features = offered, config.Features
+	if cmp.Or(c.version, c.greeting().MaxVersion) >= wire.Version2 {
+		hello.Transports = offered
 	}
 	return n
+}
+
+// offerFeatures leaves out the bare stream if the socket cannot do all that a stream does. Nor can TLS,
+// whose writes fail for good after a deadline.
+func (n *negotiation) offerFeatures() {
+	c, hello := n.conversation, n.ours
+	hello.Features = c.config.Features
+	if _, halfCloses := c.socket.(interface{ CloseWrite() error }); !halfCloses || !c.config.Stream || c.config.TLS != nil {
+		hello.Features = slices.DeleteFunc(slices.Clone(hello.Features), func(f wire.Feature) bool { return f == wire.FeatureBareStream })
+	}
+	if hello.Features.Has(wire.FeatureNativeSHM) || hello.Features.Has(wire.FeatureNativeTCP) {
+		hello.Nonce, hello.Start = make([]byte, wire.NonceSize), cmp.Or(c.config.Start, mathrand.Uint32())
+		_, _ = rand.Read(hello.Nonce) // never fails
+	}
 }
 
 func ipOf(addr net.Addr) netip.Addr {
@@ -69,7 +91,9 @@ func (n *negotiation) reject(transport wire.Transport, reason error) {
 
 // run makes attempts until one works.
 func (n *negotiation) run(theirs *wire.Hello) (*Result, error) {
-	n.theirs = theirs
+	if n.theirs = theirs; n.conversation.version == wire.Version1 {
+		theirs.Features = nil
+	}
 	for _, transport := range transports {
 		n.reject(transport, n.obstacle(transport))
 	}
@@ -96,6 +120,7 @@ func (n *negotiation) run(theirs *wire.Hello) (*Result, error) {
 		}
 		n.reject(path.Transport, err)
 		if proposal.Last {
+			_ = c.flush() // the reasons for the failure say more than an error in reporting it would
 			return nil, n.failure()
 		}
 	}
@@ -155,13 +180,20 @@ func (n *negotiation) plan(rank func(client, server []fabric.Candidate) []fabric
 }
 
 // try makes one attempt. The proposal's indexes must be in range.
-func (n *negotiation) try(proposal wire.Proposal) (Path, Attempt, error) {
+func (n *negotiation) try(proposal wire.Proposal) (Path, End, error) {
 	c := n.conversation
 	path := Path{
 		Transport: proposal.Transport,
 		Version:   c.version,
 		Features:  n.ours.Features.Intersect(n.theirs.Features),
 		Peer:      Limits{Window: n.theirs.Window, MaxMessage: n.theirs.MaxMessage},
+		Ours:      wire.Attach{Nonce: n.ours.Nonce, Start: n.ours.Start},
+		Theirs:    wire.Attach{Nonce: n.theirs.Nonce, Start: n.theirs.Start},
+		Meeting:   n.theirs.Meeting,
+	}
+	if path.native() {
+		attempt, err := runNative(c, n.backend, path)
+		return path, attempt, err
 	}
 	// A later client may think a path possible that this server does not. That fails only the attempt.
 	refusal := n.obstacle(path.Transport)
@@ -183,7 +215,7 @@ func (n *negotiation) try(proposal wire.Proposal) (Path, Attempt, error) {
 }
 
 // finish hands over the socket with the attempt that worked, or else discards the attempt.
-func (n *negotiation) finish(path Path, attempt Attempt) (*Result, error) {
+func (n *negotiation) finish(path Path, attempt End) (*Result, error) {
 	c := n.conversation
 	if err := c.handOver(); err != nil {
 		attempt.Discard(err)

@@ -30,7 +30,7 @@ func (p *plan) next() (*wire.Proposal, error) {
 }
 
 // A proposer names each attempt of its plan to the server. It waits for no answer, so a proposal
-// costs no round trip, and the two sides prepare their ends at the same time.
+// costs no round trip.
 type proposer struct {
 	conversation *conversation
 	plan         *plan
@@ -43,7 +43,7 @@ func (p *proposer) next() (*wire.Proposal, error) {
 		_ = p.conversation.write(wire.Step{Failure: "no transport is left to try"})
 		return nil, err
 	}
-	return proposal, p.conversation.write(wire.Step{Proposal: proposal})
+	return proposal, p.conversation.queue(wire.Step{Proposal: proposal})
 }
 
 // A follower reads the client's proposals, and checks them against the hellos.

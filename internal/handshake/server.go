@@ -62,11 +62,13 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 	if mayBePlain {
 		limit = min(limit, plainClientWait)
 	}
-	greeting, seen, err := c.readGreeting(wire.ClientMagic, limit)
+	greeting, err := c.readGreeting(wire.ClientMagic, limit)
 	switch {
 	case err == nil:
 		return in.serve(greeting, backend, reserve)
-	case mayBePlain && (len(seen) > 0 || errors.Is(err, os.ErrDeadlineExceeded)):
+	case mayBePlain && (len(c.unread) > 0 || errors.Is(err, os.ErrDeadlineExceeded)):
+		seen := c.unread
+		c.unread = nil
 		if err := c.handOver(); err != nil {
 			return nil, err
 		}
@@ -78,8 +80,12 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 // serve runs the rest of the handshake, once the client's greeting has arrived.
 func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func() error) (*Result, error) {
 	c := in.conversation
-	if err := c.writeGreeting(wire.ServerMagic); err != nil {
-		return nil, err
+	// If the hello has come too, the greeting waits for ours. It still leaves if we fail before that.
+	defer c.flush() //nolint:errcheck // the handshake's own error says more
+	if c.queueGreeting(wire.ServerMagic); len(c.unread) == 0 {
+		if err := c.flush(); err != nil {
+			return nil, err
+		}
 	}
 	if err := c.begin(greeting, c.greeting()); err != nil {
 		return nil, err
@@ -103,7 +109,7 @@ func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func(
 	if err := reserve(); err != nil {
 		return nil, errors.Join(err, c.write(wire.Step{Failure: err.Error()}))
 	}
-	n := newNegotiation(c, backend)
+	n := newNegotiation(c, backend, first.Hello)
 	if err := c.write(wire.Step{Hello: n.ours}); err != nil {
 		return nil, err
 	}

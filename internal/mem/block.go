@@ -19,6 +19,8 @@ type Block struct {
 
 	own   handle   // saves the first handle an allocation
 	parts []handle // likewise for Part
+
+	header []byte // see KeepHeader
 }
 
 // Bytes is the range as long as it was asked for.
@@ -29,6 +31,13 @@ func (b *Block) Chunk() *Chunk { return b.chunk }
 
 // Ref adds n references. The caller holds one already.
 func (b *Block) Ref(n int) { b.shares.Add(int32(n)) }
+
+// Shared reports whether there is another reference than the caller's.
+func (b *Block) Shared() bool { return b.shares.Load() != 0 }
+
+// Forfeit is Unref for the only reference to a closed pool's block that a peer may still be reading.
+// It leaves the bytes as they are.
+func (b *Block) Forfeit() { b.chunk.returns.push(b, b) }
 
 // Unref drops one reference.
 func (b *Block) Unref() {
@@ -47,7 +56,7 @@ func (b *Block) wasLast() bool {
 	return true
 }
 
-// returnDirectly gives an unreferenced block back to its region or cache. If it reports false, the
+// returnDirectly gives an unreferenced block back to its region, borrower or cache. If it reports false, the
 // caller pushes the block on its chunk's return stack.
 func (b *Block) returnDirectly() bool {
 	if region := b.chunk.region; region != nil {
@@ -55,6 +64,10 @@ func (b *Block) returnDirectly() bool {
 		return true
 	}
 	poison(b)
+	if borrower := b.chunk.borrower; borrower != nil {
+		borrower.reclaim(b)
+		return true
+	}
 	return b.cache != nil && b.cache.keep(b)
 }
 

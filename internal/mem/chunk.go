@@ -16,15 +16,18 @@ type lastQueue = atomic.Pointer[completion.Queue]
 
 // A Chunk is the unit of mapping and of registration.
 type Chunk struct {
-	// Released blocks go to region if the memory is the user's, and otherwise to returns.
+	// Released blocks go to region if the memory is the user's, to borrower if it is a peer's, and
+	// otherwise to returns.
 	region    *Region
+	borrower  *Borrower
 	returns   *returnStack
 	lastQueue *lastQueue // of the region, pool or ring
 
 	registrations atomic.Pointer[registrationList] // replaced, never changed, under mu
 	access        driver.Access
 	data          []byte
-	mapping       []byte // that data lies in
+	mapping       []byte // that data lies in, unless it is from source
+	source        Source
 
 	mu      sync.Mutex
 	retired bool
@@ -77,8 +80,11 @@ func (c *Chunk) mapMemory(size int, node Node, domain *Domain) (err error) {
 // Access is the rights that the chunk is registered with.
 func (c *Chunk) Access() driver.Access { return c.access }
 
-// Borrowed reports whether the chunk is the user's own memory, which is outside any budget.
-func (c *Chunk) Borrowed() bool { return c.region != nil }
+// From reports whether the chunk belongs to a pool with this source.
+func (c *Chunk) From(source Source) bool { return c.source == source }
+
+// UserOwned reports whether the chunk is the user's own memory, which is outside any budget.
+func (c *Chunk) UserOwned() bool { return c.region != nil }
 
 // Relaxed reports whether the chunk's region in domain has, or will have, relaxed ordering.
 func (c *Chunk) Relaxed(domain *Domain) bool { return domain.relaxes(c) }
@@ -120,6 +126,9 @@ func (c *Chunk) Register(domain *Domain) (Registration, error) {
 	if entry := c.lookup(domain); entry != nil {
 		return entry.Registration, entry.refusal
 	}
+	if c.borrower != nil {
+		return Registration{}, errPeersMemory
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if entry := c.lookup(domain); entry != nil {
@@ -132,7 +141,7 @@ func (c *Chunk) Register(domain *Domain) (Registration, error) {
 	if entry.MR, entry.refusal = domain.register(c); entry.refusal == nil {
 		entry.LKey = entry.MR.LKey()
 	}
-	if entry.refusal == nil || c.Borrowed() {
+	if entry.refusal == nil || c.UserOwned() {
 		c.registrations.Store(c.registrations.Load().with(entry))
 	}
 	return entry.Registration, entry.refusal
@@ -164,6 +173,9 @@ func (c *Chunk) deregister(domain *Domain) error {
 func (c *Chunk) destroy() error {
 	if err := c.deregister(nil); err != nil {
 		return err
+	}
+	if c.source != nil {
+		return c.source.Give(c.data)
 	}
 	return unmap(c.mapping)
 }

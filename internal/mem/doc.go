@@ -6,7 +6,8 @@
 //   - a [Pool], by size class, for what users allocate and may hold for long;
 //   - a [Cache], which keeps one small block of a pool for a connection;
 //   - a [Ring], for memory that is mostly released in the order in which it was taken;
-//   - a [Region], which is the user's own memory.
+//   - a [Region], which is the user's own memory;
+//   - a [Borrower], for shared memory that a peer has lent.
 //
 // Any goroutine may release a block. Pools and rings get theirs back through a lock-free stack, which
 // they empty when they next allocate.

@@ -43,7 +43,7 @@ func NewPrivateDomain(pd driver.PD, access driver.Access, budget *Budget) *Domai
 // either order. The user's own memory stays strict. Call it before the domain is used.
 func (d *Domain) RelaxOrdering() { d.relaxed = true }
 
-func (d *Domain) relaxes(c *Chunk) bool { return d.relaxed && !c.Borrowed() }
+func (d *Domain) relaxes(c *Chunk) bool { return d.relaxed && !c.UserOwned() }
 
 // PD is the protection domain.
 func (d *Domain) PD() driver.PD { return d.pd }
@@ -92,7 +92,7 @@ func (d *Domain) deregister(c *Chunk, mr driver.MR) error {
 }
 
 func (d *Domain) budgetFor(c *Chunk) *Budget {
-	if c.Borrowed() {
+	if c.UserOwned() {
 		return nil
 	}
 	return d.budget

@@ -44,8 +44,8 @@ func preferNode(data []byte, id int) {
 
 func unmap(data []byte) error { return unix.Munmap(data) }
 
-// inUserNamespace reports whether this process's capabilities are only those of a container.
-func inUserNamespace() bool {
+// InUserNamespace reports whether this process's capabilities are only those of a container.
+func InUserNamespace() bool {
 	mapping, err := os.ReadFile("/proc/self/uid_map")
 	return err == nil && strings.Join(strings.Fields(string(mapping)), " ") != "0 0 4294967295"
 }
@@ -54,7 +54,7 @@ func inUserNamespace() bool {
 func MemlockLimit() (limit uint64, ok bool) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
-	if unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && !inUserNamespace() {
+	if unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && !InUserNamespace() {
 		return 0, false
 	}
 	var rlimit unix.Rlimit

@@ -28,6 +28,16 @@ type PoolConfig struct {
 	Arenas bool
 	// Node is the NUMA node to prefer.
 	Node Node
+	// Source, if set, provides the chunks in place of the kernel. It excludes Domain and Node.
+	Source Source
+}
+
+// A Source provides a pool's memory in whole pages. Its methods are safe from many goroutines.
+type Source interface {
+	// Take fails with any error but ErrExhausted.
+	Take(size int) ([]byte, error)
+	// Give undoes Take.
+	Give([]byte) error
 }
 
 // PoolStats is a snapshot of a Pool or a Ring.

@@ -79,7 +79,13 @@ func (p *Pool) addChunk(class, size int) error {
 // mapChunk returns a new chunk with its blocks, which are linked in order of address.
 func (p *Pool) mapChunk(class, size int) (*Chunk, []Block, error) {
 	chunk := &Chunk{access: p.config.Access, returns: &p.returns, lastQueue: &p.lastQueue, class: class, touched: true}
-	if err := chunk.mapMemory(size, p.config.Node, p.config.Domain); err != nil {
+	var err error
+	if chunk.source = p.config.Source; chunk.source != nil {
+		chunk.data, err = chunk.source.Take(size)
+	} else {
+		err = chunk.mapMemory(size, p.config.Node, p.config.Domain)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	blockSize := p.config.blockSize(class)

@@ -20,6 +20,7 @@ import (
 //	           \___________________closing Fin__________________/
 //
 // CloseWrite sends a Fin. Close sends a Fin with FlagClosing, unless the peer is closing already.
+// The Close of a stream also ends once its Fin has reached the peer's memory or NIC: it is then delivered.
 // Answer sends the FinAck, once every eager large message before the peer's Fin has been fetched.
 type closeState uint8
 
@@ -27,6 +28,7 @@ const (
 	open closeState = iota
 	writeClosed
 	closing
+	delivered
 	confirmed
 )
 
@@ -45,6 +47,8 @@ type Closing struct {
 	SendErr, UseErr, RecvErr error
 
 	ours, theirs closeState
+	fin          transport.Ticket // ours, if awaitsFin
+	awaitsFin    bool
 	finAck       transport.Ticket // ours, once theirs is confirmed
 	ended        bool
 	err, loss    error
@@ -80,12 +84,23 @@ func (c *Closing) CloseWrite(link transport.Link) error {
 	return nil
 }
 
+// CloseRead has the reader get io.EOF where it would wait.
+func (c *Closing) CloseRead() error {
+	if c.Closed() {
+		return net.ErrClosed
+	}
+	c.RecvErr = cmp.Or(c.RecvErr, io.EOF)
+	return nil
+}
+
 // Close is called once. The link is to be stopped when Complete says so.
-func (c *Closing) Close(link transport.Link) {
+func (c *Closing) Close(link transport.Link, stream bool) {
 	c.ours = closing
 	c.SendErr, c.UseErr, c.RecvErr = net.ErrClosed, net.ErrClosed, net.ErrClosed
 	if !c.ended && !c.PeerClosed() {
-		link.Next(wire.KindFin, 0).Flags = wire.FlagClosing
+		f := link.Next(wire.KindFin, 0)
+		f.Flags, f.Confirm = wire.FlagClosing, stream
+		c.fin, c.awaitsFin = f.Ticket, stream
 	}
 }
 
@@ -96,7 +111,7 @@ func (c *Closing) Receive(f *wire.Frame) error {
 		next = closing
 	}
 	switch {
-	case f.Kind == wire.KindFinAck && c.ours != closing:
+	case f.Kind == wire.KindFinAck && c.ours != closing && c.ours != delivered:
 		return wire.Violation("it confirmed a close that was not begun")
 	case f.Kind == wire.KindFinAck:
 		c.ours = confirmed
@@ -126,7 +141,10 @@ func (c *Closing) Complete(link transport.Link) bool {
 	if c.PeerClosed() {
 		return c.Closed() && c.theirs == confirmed && link.Reached(c.finAck)
 	}
-	return c.ours == confirmed
+	if c.ours == closing && c.awaitsFin && link.Reached(c.fin) {
+		c.ours = delivered
+	}
+	return c.ours >= delivered
 }
 
 // End decides how the connection ended, once its link has. Whole says that no message of the peer's
@@ -134,7 +152,7 @@ func (c *Closing) Complete(link transport.Link) bool {
 func (c *Closing) End(cause error, whole bool) {
 	c.ended = true
 	switch {
-	case c.ours == confirmed || c.Closed() && c.PeerClosed():
+	case c.ours >= delivered || c.Closed() && c.PeerClosed():
 		c.err = net.ErrClosed
 	case c.PeerClosed() && whole:
 		c.err = io.EOF

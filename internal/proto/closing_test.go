@@ -39,7 +39,7 @@ func playClosing(c *Closing, link *closingLink, script string) (err error) {
 		case "CloseWrite":
 			err = c.CloseWrite(link)
 		case "Close":
-			c.Close(link)
+			c.Close(link, false)
 		case "Answer":
 			c.Answer(link)
 		case "reached":

@@ -14,13 +14,15 @@ import (
 // Its methods need the send lock, but for Return, which the poller calls without it.
 type SendCredit struct {
 	window, spent uint32
+	first         uint32        // window
+	yielding      bool          // windows are out of date until the peer's Yielded
 	left          atomic.Uint32 // spent, as of the last frame to leave
 	returned      atomic.Uint32
 }
 
 // Init starts with a whole window, and with the counts at start.
 func (c *SendCredit) Init(window int, start uint32) {
-	c.window, c.spent = uint32(window), start
+	c.window, c.first, c.spent = uint32(window), uint32(window), start
 	c.left.Store(start)
 	c.returned.Store(start)
 }
@@ -57,8 +59,34 @@ func (c *SendCredit) Return(consumed uint32) error {
 	return nil
 }
 
-// Resize takes the window in a credit frame. A window never shrinks.
+// Returned is the count that Return took last.
+func (c *SendCredit) Returned() uint32 { return c.returned.Load() }
+
+// Yield goes back to the first window, if it has grown and too little is outstanding to be worth a
+// credit frame. It reports whether
+// the peer must be told.
+func (c *SendCredit) Yield() bool {
+	if c.window == c.first || c.spent-c.returned.Load() >= c.window/4 {
+		return false
+	}
+	c.window, c.yielding = c.first, true
+	return true
+}
+
+// Yielded takes the peer's answer to Yield.
+func (c *SendCredit) Yielded() error {
+	if !c.yielding {
+		return wire.Violation("it took back a window that was not given up")
+	}
+	c.yielding = false
+	return nil
+}
+
+// Resize takes the window in a credit frame. Only Yield shrinks a window.
 func (c *SendCredit) Resize(window uint64) error {
+	if c.yielding {
+		return nil
+	}
 	if window < uint64(c.window) || window > wire.MaxWindow {
 		return wire.Violation(fmt.Sprintf("it changed its window from %d to %d bytes", c.window, window))
 	}
@@ -86,6 +114,13 @@ func (c *RecvCredit) Window() int { return int(c.window) }
 
 // Grow widens the window by n bytes.
 func (c *RecvCredit) Grow(n int) { c.window += uint32(n) }
+
+// Shrink narrows the window by n bytes that the sender has given up. It publishes the count, which the
+// answer then carries.
+func (c *RecvCredit) Shrink(n int) {
+	c.window, c.lastDue = c.window-uint32(n), c.consumed
+	c.published.Store(c.consumed)
+}
 
 // Consumed is the count for a trailer.
 func (c *RecvCredit) Consumed() uint32 { return c.published.Load() }

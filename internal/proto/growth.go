@@ -16,11 +16,14 @@ func WindowLimits(inbox *Inbox, f *wire.Frame, link transport.Limits) bool {
 	if window >= link.Window {
 		return false
 	}
-	if f.Kind != wire.KindAnnounce {
+	if f.Kind == wire.KindCredit { // its sender is stuck, as when both ends write before they read
+		return window < BulkWindow
+	}
+	if f.Kind != wire.KindAnnounce && len(f.Payload) <= wire.MaxPayload {
 		frames := 2 * window / int(wire.Charge(len(f.Header), len(f.Payload)))
 		return inbox.Empty() && window < BulkWindow && frames <= link.Frames
 	}
-	if window >= BulkWindow && uint64(window) >= 2*f.Length {
+	if window >= BulkWindow && uint64(window) >= 2*max(f.Length, uint64(len(f.Payload))) {
 		return false // two such messages can be in flight already
 	}
 	return inbox.Empty() || link.Frames > 0 && inbox.firstIsOnItsWay()

@@ -12,6 +12,7 @@ import (
 // The states of a large message that we receive:
 //
 //	announced --Ask--> allocating --Allocated--> moving --last byte--> whole --Commit--> delivered
+//	    \-----Ask--> borrowing ---------------------Loan-----------------------------/
 //
 // An eager message starts at allocating, and is delivered at its last byte. A Withdraw drops a lazy
 // message in any state; if reads are in flight, it is withdrawn until they have ended.
@@ -19,6 +20,7 @@ type inboundState uint8
 
 const (
 	announced inboundState = iota
+	borrowing
 	allocating
 	moving
 	whole
@@ -31,6 +33,7 @@ type inbound struct {
 	size   int
 	header []byte
 	lazy   bool
+	lent   bool
 	state  inboundState
 	block  *mem.Block // the payload and then the header
 	fetch  fetch
@@ -130,7 +133,7 @@ func (s *Inbounds) announce(f *wire.Frame) error {
 		s.byID = map[uint32]*inbound{}
 	}
 	in, _ := spareInbounds.Get().(*inbound)
-	*in = inbound{id: f.ID, size: size, lazy: lazy, header: append(in.header[:0], f.Header...)}
+	*in = inbound{id: f.ID, size: size, lazy: lazy, lent: lazy && f.Flags&wire.FlagLent != 0, header: append(in.header[:0], f.Header...)}
 	s.byID[in.id] = in
 	*s.inbox.push() = entry{large: in, charge: charge}
 	if !lazy {
@@ -142,9 +145,31 @@ func (s *Inbounds) announce(f *wire.Frame) error {
 
 // Ask starts the first message of the inbox moving, if it waits for that.
 func (s *Inbounds) Ask() {
-	if s.inbox.AwaitsReader() {
-		s.allocate(s.inbox.at(0).large)
+	if !s.inbox.AwaitsReader() {
+		return
 	}
+	if in := s.inbox.at(0).large; in.lent {
+		in.state = borrowing
+		transport.SendControl(s.peer.Link, wire.KindPull, 0, wire.Control{ID: in.id})
+	} else {
+		s.allocate(in)
+	}
+}
+
+// ReceiveLoan handles a Loan. It takes the frame's block, even on an error.
+func (s *Inbounds) ReceiveLoan(f *transport.Arrival) error {
+	in := s.byID[f.ID]
+	if in != nil && in.state == borrowing && in.size == len(f.Payload) {
+		e := s.inbox.at(s.inbox.find(in))
+		e.large, e.block, e.payload, e.header = nil, f.Block, f.Payload, f.Header
+		s.forget(in)
+		return nil
+	}
+	f.Block.Unref()
+	if in == nil && s.peer.Closing.Closed() {
+		return nil
+	}
+	return outOfTurn(&f.Frame)
 }
 
 func (s *Inbounds) allocate(in *inbound) {

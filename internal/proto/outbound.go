@@ -24,6 +24,8 @@ type outbound struct {
 	id      uint32
 	parts   parts
 	lazy    bool
+	lent    bool     // it is lazy, and its one part is lendable
+	header  []byte   // if it is lent
 	verdict *Verdict // of a lazy message, until it is settled
 	offers  [maxOffers]transport.Exposure
 	pinning bool // the answer to a Pull waits for the Pinner
@@ -63,7 +65,7 @@ func (o *Outbounds) SendingUpTo(last uint32) bool {
 }
 
 // Announce starts a message, and takes the references of its views. It is lazy if it has a verdict,
-// which the caller keeps until that is settled.
+// which the caller keeps until that is settled. Such a message may have wire.FlagLent.
 func (o *Outbounds) Announce(header []byte, views []mem.View, size int, flags wire.Flags, verdict *Verdict) {
 	if o.byID == nil {
 		o.byID = map[uint32]*outbound{}
@@ -75,7 +77,11 @@ func (o *Outbounds) Announce(header []byte, views []mem.View, size int, flags wi
 	o.byID[out.id] = out
 
 	f := transport.SendControl(o.peer.Link, wire.KindAnnounce, flags, wire.Control{ID: out.id, Length: uint64(size)})
-	f.Body, f.HeaderLen = append(f.Body, header...), len(header)
+	if out.lent = flags&wire.FlagLent != 0; out.lent {
+		out.header = append(out.header, header...)
+	} else {
+		f.Body, f.HeaderLen = append(f.Body, header...), len(header)
+	}
 	if out.lazy {
 		f.Flags, verdict.id = flags|wire.FlagLazy, out.id
 		return
@@ -122,10 +128,24 @@ func (o *Outbounds) Receive(f *wire.Frame) error {
 		return outOfTurn(f)
 	}
 	o.endOffers(out, o.peer.PullAhead && f.Flags&wire.FlagAhead != 0)
-	if out.wanted() {
+	switch {
+	case !out.wanted():
+	case out.lent:
+		o.lend(out)
+	default:
 		o.supply(out, int(f.Offset), f.Flags&wire.FlagCopy == 0)
 	}
 	return nil
+}
+
+// lend delivers a message, and so ends it.
+func (o *Outbounds) lend(out *outbound) {
+	f := transport.SendControl(o.peer.Link, wire.KindLoan, 0, wire.Control{ID: out.id})
+	f.Lend, f.Views = true, append(f.Views, out.parts.views[0])
+	f.Body, f.HeaderLen = append(f.Body, out.header...), len(out.header)
+	out.parts.views[0].Block = nil
+	o.settle(out, nil)
+	o.release(out)
 }
 
 // wanted reports whether the message can still be delivered.
@@ -159,7 +179,7 @@ func (o *Outbounds) release(out *outbound) {
 	delete(o.byID, out.id)
 	mem.UnrefAll(out.parts.views)
 	clear(out.parts.views)
-	*out = outbound{parts: parts{views: out.parts.views[:0]}}
+	*out = outbound{parts: parts{views: out.parts.views[:0]}, header: out.header[:0]}
 	spareOutbounds.Put(out)
 }
 

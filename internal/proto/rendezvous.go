@@ -18,7 +18,8 @@ import (
 //
 // An eager message fits the credit window: it is charged in full, and its Send returns at once. A
 // lazy one waits for the reader, and then for the Commit, so that its sender alone decides between
-// delivering it and withdrawing it.
+// delivering it and withdrawing it. If a lazy message lies in shared memory, a Loan answers the Pull,
+// and does the work of all that follows above.
 const (
 	// MinExtent is the least that is worth an offer, and that counts as progress.
 	MinExtent = 32 << 10

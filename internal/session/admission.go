@@ -34,6 +34,8 @@ type admission struct {
 	starved                  bool // the next message asks for a larger window
 	stalls                   stallCount
 	deadline                 deadline
+	stuck                    stuckWatch
+	flushes                  completion.WaitQueue // of those who wait for what is queued to leave, or to arrive
 }
 
 // A turnstile is a wait queue for send slots.
@@ -102,6 +104,7 @@ func (a *admission) hasCredit() bool {
 	}
 	a.stalls.count += a.stalls.uncounted
 	a.stalls.uncounted, a.starved = 0, true
+	a.watchStall()
 	// The poller stores the credit and then loads this flag, so one of the two sees the other.
 	a.awaitsCredit.Store(true)
 	return a.credit.Open()
@@ -150,6 +153,7 @@ func (a *admission) wake() {
 
 func (a *admission) refusal() error {
 	if a.closing.SendErr == nil && a.deadline.passed {
+		a.deadline.struck = true
 		return os.ErrDeadlineExceeded
 	}
 	return a.closing.SendErr
@@ -173,4 +177,7 @@ func (a *admission) SetDeadline(at time.Time) error {
 	return nil
 }
 
-func (a *admission) deadlinePassed() { a.forMessages.waiters.Wake() }
+func (a *admission) deadlinePassed() {
+	a.forMessages.waiters.Wake()
+	a.flushes.Wake()
+}

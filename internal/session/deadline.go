@@ -8,6 +8,7 @@ import (
 // A deadline sets a flag, and wakes those who wait, when its time comes. Its owner's lock guards it.
 type deadline struct {
 	passed bool
+	struck bool      // it has failed a call, at any time
 	at     time.Time // zero if it is not pending
 	timer  *time.Timer
 }

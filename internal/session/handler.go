@@ -2,6 +2,7 @@ package session
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -19,7 +20,7 @@ func (h *handler) Receive(frames []transport.Arrival) {
 	in, out := &s.Receiver, &s.Sender
 	in.mu.Lock()
 	in.heard = true
-	for ; len(frames) > 0 && frames[0].Block != nil && frames[0].Flags&wire.FlagStarved == 0; frames = frames[1:] {
+	for ; len(frames) > 0 && isMessage(frames[0].Kind) && frames[0].Flags&wire.FlagStarved == 0; frames = frames[1:] {
 		h.receive(&frames[0])
 	}
 	if len(frames) == 0 && !out.awaitsCredit.Load() {
@@ -40,6 +41,8 @@ func (h *handler) Receive(frames []transport.Arrival) {
 	out.mu.Unlock()
 }
 
+func isMessage(kind wire.Kind) bool { return kind == wire.KindData || kind == wire.KindPack }
+
 // receive takes the frame's block. A frame that breaks a rule ends the connection, and no later one counts.
 func (h *handler) receive(f *transport.Arrival) {
 	if h.Receiver.dropFrames {
@@ -49,13 +52,15 @@ func (h *handler) receive(f *transport.Arrival) {
 		return
 	}
 	err := h.Sender.credit.Return(f.Consumed)
-	if err == nil && (f.Block != nil || f.Kind == wire.KindAnnounce) && h.closing.PeerFinished() {
+	if err == nil && (isMessage(f.Kind) || f.Kind == wire.KindAnnounce) && h.closing.PeerFinished() {
 		err = wire.Violation("it sent a message after its last")
 	}
 	if err == nil && f.Flags&wire.FlagStarved != 0 {
 		h.growWindow(&f.Frame)
 	}
 	switch {
+	case err == nil && f.Block != nil && f.Kind == wire.KindLoan:
+		err = h.inbounds.ReceiveLoan(f)
 	case err == nil && f.Block != nil:
 		err = h.Receiver.add(f)
 	case err == nil:
@@ -81,9 +86,15 @@ func (h *handler) receiveControl(f *wire.Frame) error {
 		}
 		(*Session)(h).failCalls()
 		return err
+	case f.Kind == wire.KindYield && h.config.Yield:
+		h.takeBackWindow()
+		h.parts.Link.Next(wire.KindYielded, 0)
+		return nil
+	case f.Kind == wire.KindYielded:
+		return h.Sender.credit.Yielded()
 	case h.config.Stream:
 		return wire.Violation(fmt.Sprintf("frame of kind %d on a stream", f.Kind))
-	case f.Kind >= wire.KindGrant:
+	case f.Kind >= wire.KindGrant && f.Kind <= wire.KindRevoked:
 		h.Remote.arrivals.Broadcast()
 		return h.Remote.grants.Receive(f)
 	case f.Kind == wire.KindPull || f.Kind == wire.KindDone:
@@ -100,6 +111,14 @@ func (h *handler) growWindow(f *wire.Frame) {
 		inbox.Credit.Grow(more)
 		h.parts.Link.Next(wire.KindCredit, 0)
 	}
+}
+
+// takeBackWindow returns the credit window's growth to the endpoint, under both locks.
+func (h *handler) takeBackWindow() {
+	credit := &h.Receiver.inbox.Credit
+	growth := credit.Window() - h.config.Window
+	credit.Shrink(growth)
+	h.config.Budgets.shrinkWindow(growth)
 }
 
 func (h *handler) Stamp() (consumed uint32, window int) { return h.Sender.stamp() }
@@ -128,8 +147,10 @@ func (h *handler) Completed(op *transport.Operation, err error) {
 func (h *handler) Ended(cause error) (abandonErr error) {
 	s := (*Session)(h)
 	s.lock()
-	if s.linger != nil {
-		s.linger.Stop()
+	for _, timer := range [...]*time.Timer{s.linger.timer, s.Sender.stuck.timer} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	s.closing.End(cause, s.inbounds.DropFromFirstGap())
 	s.failCalls()
@@ -144,10 +165,11 @@ func (h *handler) Freed() {
 	s.lock()
 	s.Sender.outbounds.Abandon()
 	s.Remote.grants.RevokeAll()
-	s.config.Budgets.shrinkWindow(s.Receiver.inbox.Credit.Window() - s.config.Window)
+	h.takeBackWindow()
 	s.reactAndUnlock()
 	if loss := s.Loss(); loss != nil {
 		s.config.Owner.Lost(loss)
 	}
 	close(s.done)
+	s.config.Owner.Freed()
 }

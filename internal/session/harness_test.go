@@ -40,6 +40,7 @@ type fixture struct {
 
 func (f *fixture) OpError(_ string, err error) error { return err }
 func (f *fixture) Lost(cause error)                  { f.lost = append(f.lost, cause) }
+func (f *fixture) Freed()                            {}
 
 // newBudgets requires that they are whole again when the test ends.
 func newBudgets(t *testing.T) *Budgets {

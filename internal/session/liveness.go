@@ -14,6 +14,7 @@ import (
 type liveness struct {
 	silent, stalled int
 	fetched         uint64 // bytes, when progress was last noted
+	sent            uint64 // bytes, at the last tick
 }
 
 // Tick is the janitor's visit, of which limit make up timeout. A heartbeat takes no credit and is
@@ -38,6 +39,10 @@ func (s *Session) Tick(limit int, timeout time.Duration) {
 	if !s.inbounds.AwaitingPeer() {
 		l.stalled = 0
 	}
+	if s.config.Yield && s.Sender.bytes-l.sent < uint64(s.config.PeerWindow) && s.closing.UseErr == nil && s.Sender.credit.Yield() {
+		link.Next(wire.KindYield, 0)
+	}
+	l.sent = s.Sender.bytes
 	late := func(what string) error {
 		return wire.Timeout(what+" within "+timeout.String()+" (Config.PeerTimeout)", syscall.ETIMEDOUT)
 	}

@@ -153,6 +153,7 @@ func (r *Receiver) await(ctx context.Context) error {
 	for {
 		switch {
 		case r.deadline.passed && !r.closing.Closed():
+			r.deadline.struck = true
 			return os.ErrDeadlineExceeded
 		case r.inbox.Ready():
 			return nil

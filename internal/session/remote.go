@@ -207,6 +207,10 @@ func (r *Remote) localView(op *Op) (mem.View, error) {
 		return mem.View{Block: block, Data: block.Bytes()}, nil
 	}
 	view := op.Local.Share("Post")
+	if err := view.Check(); err != nil {
+		view.Block.Unref()
+		return mem.View{}, err
+	}
 	if op.Op == driver.OpRead && view.Block.Chunk().Access()&driver.AccessLocalWrite == 0 {
 		view.Block.Unref()
 		return mem.View{}, errors.New("the buffer's memory was registered read-only")

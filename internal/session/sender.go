@@ -3,11 +3,9 @@ package session
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/buffer"
-	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/proto"
 	"github.com/verbena-rdma/verbena/internal/transport"
@@ -15,10 +13,13 @@ import (
 )
 
 // A Sender turns messages into frames. A message of up to 256 bytes is copied into a pack, one of up
-// to 64 KiB is a frame that points at the user's buffers, and a longer one goes by rendezvous.
+// to 64 KiB is a frame that points at the user's buffers, and a longer one goes by rendezvous,
+// unless the link can take it as one frame.
 type Sender struct {
 	admission
 	memory     transport.Memory
+	lender     transport.Lender // may be nil
+	longFrames bool
 	limit      int // of a message's payload
 	maxWindow  int // that the peer would grow its credit window to, if its link is like ours
 	stream     bool
@@ -29,7 +30,6 @@ type Sender struct {
 
 	// Guarded by the send lock.
 	heard                        bool // from the peer's device, since the last tick
-	flushes                      completion.WaitQueue
 	messages, bytes, bytesCopied uint64
 }
 
@@ -38,12 +38,10 @@ func (s *Sender) init(session *Session) {
 	s.mu, s.link, s.queue, s.closing = parts.SendLock, parts.Link, parts.Queue, &session.closing
 	s.memory, s.stream, s.recvCredit = parts.Memory, config.Stream, &session.Receiver.inbox.Credit
 	s.limit, s.maxWindow = min(config.PeerMaxMessage, wire.MaxMessage), parts.Limits.Window
+	s.lender, s.longFrames, s.stuck.enabled = parts.Lender, parts.Limits.LongFrames, config.Stream
 	s.credit.Init(config.PeerWindow, config.Ours.Start)
 	s.outbounds.Init(&session.peer)
 }
-
-// Limit is the longest payload that the peer takes.
-func (s *Sender) Limit() int { return s.limit }
 
 // pushAndUnlock ends a call that may have queued frames, and sends them.
 func (s *Sender) pushAndUnlock(urgency transport.Urgency) {
@@ -68,20 +66,11 @@ func (s *Sender) release() {
 // SendView is Send for one view and no header.
 func (s *Sender) SendView(ctx context.Context, view mem.View) error {
 	size := len(view.Data)
-	if size > min(s.limit, wire.MaxPayload) || ctx.Err() != nil {
+	if size > s.limit || ctx.Err() != nil || view.Block.Chunk().UserOwned() {
 		return s.Send(ctx, nil, []mem.View{view})
 	}
 	if size > wire.MaxTiny {
-		s.memory.Register(view.Block)
-		s.mu.Lock()
-		f, err := s.dataFrame(ctx, 0, size)
-		if err == nil {
-			f.Views = append(f.Views, view)
-		} else {
-			view.Block.Unref()
-		}
-		s.pushAndUnlock(transport.Soon)
-		return err
+		return s.sendLong(ctx, nil, []mem.View{view}, size)
 	}
 	s.mu.Lock()
 	f, err := s.packFrame(ctx, 0, size)
@@ -97,12 +86,11 @@ func (s *Sender) SendView(ctx context.Context, view mem.View) error {
 func (s *Sender) Send(ctx context.Context, header []byte, views []mem.View) error {
 	size := mem.TotalLen(views)
 	err := s.check(ctx, len(header), size)
+	for i := 0; i < len(views) && err == nil; i++ {
+		err = views[i].Check()
+	}
 	if err == nil && size > wire.MaxTiny {
-		s.register(views)
-		s.mu.Lock()
-		err = s.enqueue(ctx, header, views, size)
-		s.pushAndUnlock(transport.Soon)
-		return err
+		return s.sendLong(ctx, header, views, size)
 	}
 	if err == nil {
 		s.mu.Lock()
@@ -138,10 +126,10 @@ func (s *Sender) SendCopy(ctx context.Context, p []byte) error {
 		return err
 	}
 	copy(block.Bytes(), p)
-	s.memory.Register(block)
+	views, lend := s.prepare([]mem.View{{Block: block, Data: block.Bytes()}}, len(p))
 	s.mu.Lock()
 	defer s.pushAndUnlock(transport.Soon)
-	err = s.enqueue(ctx, nil, []mem.View{{Block: block, Data: block.Bytes()}}, len(p))
+	err = s.enqueue(ctx, nil, views, len(p), lend)
 	if err == nil && !s.stream {
 		s.bytesCopied += uint64(len(p))
 	}
@@ -154,8 +142,9 @@ func (s *Sender) SendBatch(ctx context.Context, messages []buffer.Buffer) (accep
 	for len(messages) > 0 {
 		views := scratch[:min(len(messages), len(scratch))]
 		for i := range views {
-			if views[i] = mem.Buffer(messages[i]).Take("SendBatch"); len(views[i].Data) > wire.MaxTiny {
-				s.memory.Register(views[i].Block)
+			views[i] = mem.Buffer(messages[i]).Take("SendBatch")
+			if size := len(views[i].Data); size > wire.MaxTiny && size <= s.limit && err == nil {
+				s.prepare(views[i:i+1], size)
 			}
 		}
 		messages = messages[len(views):]
@@ -177,13 +166,16 @@ func (s *Sender) sendEach(ctx context.Context, views []mem.View) (n int, err err
 	s.mu.Lock()
 	defer s.pushAndUnlock(transport.Soon)
 	for i := range views {
+		if err := views[i].Check(); err != nil {
+			return i, err
+		}
 		switch size := len(views[i].Data); {
 		case size > s.limit:
 			err = s.tooLarge(0, size)
 		case size <= wire.MaxTiny:
 			err = s.pack(ctx, nil, views[i:i+1], size)
 		default:
-			err = s.enqueue(ctx, nil, views[i:i+1], size)
+			err = s.enqueue(ctx, nil, views[i:i+1], size, s.lender != nil && s.lender.Lends(views[i]))
 			views[i].Block = nil
 		}
 		if err != nil {
@@ -202,12 +194,6 @@ func (s *Sender) Cork(send func()) {
 		s.pushAndUnlock(transport.Soon)
 	}()
 	send()
-}
-
-func (s *Sender) register(views []mem.View) {
-	for i := range views {
-		s.memory.Register(views[i].Block)
-	}
 }
 
 func (s *Sender) check(ctx context.Context, headerLen, size int) error {
@@ -242,19 +228,6 @@ func (s *Sender) packFrame(ctx context.Context, headerLen, size int) (*transport
 	return f, nil
 }
 
-// dataFrame admits and charges a message that is a frame by itself, and returns that frame.
-func (s *Sender) dataFrame(ctx context.Context, headerLen, size int) (*transport.Frame, error) {
-	if !s.admits() || !s.hasRoom() {
-		if err := s.awaitTurn(ctx, 0); err != nil {
-			return nil, err
-		}
-	}
-	f := s.link.Next(wire.KindData, size)
-	f.Flags = s.starvation()
-	s.count(wire.Charge(headerLen, size), size)
-	return f, nil
-}
-
 // pack copies a tiny message. The views stay the caller's.
 func (s *Sender) pack(ctx context.Context, header []byte, views []mem.View, size int) error {
 	f, err := s.packFrame(ctx, len(header), size)
@@ -269,68 +242,10 @@ func (s *Sender) pack(ctx context.Context, header []byte, views []mem.View, size
 	return nil
 }
 
-// enqueue queues any longer message. It takes the views, even on an error.
-func (s *Sender) enqueue(ctx context.Context, header []byte, views []mem.View, size int) error {
-	if size > wire.MaxPayload {
-		return s.announce(ctx, header, views, size)
-	}
-	f, err := s.dataFrame(ctx, len(header), size)
-	if err != nil {
-		mem.UnrefAll(views)
-		return err
-	}
-	f.Views, f.Body, f.HeaderLen = append(f.Views, views...), append(f.Body, header...), len(header)
-	return nil
-}
-
-// announce starts a rendezvous.
-func (s *Sender) announce(ctx context.Context, header []byte, views []mem.View, size int) error {
-	if !s.admits() || !s.hasRoom() {
-		if err := s.awaitTurn(ctx, 0); err != nil {
-			mem.UnrefAll(views)
-			return err
-		}
-	}
-	if size > s.credit.Window() {
-		return s.sendLazy(ctx, header, views, size)
-	}
-	s.outbounds.Announce(header, views, size, s.starvation(), nil)
-	s.count(wire.Charge(len(header), size), size)
-	return nil
-}
-
 func (s *Sender) count(charge uint32, size int) {
 	s.credit.Spend(charge)
 	s.messages++
 	s.bytes += uint64(size)
-}
-
-// A lazySend is what the sender of a lazy message waits on.
-type lazySend struct {
-	verdict proto.Verdict
-	settled completion.Cond
-}
-
-var spareLazySends = sync.Pool{New: func() any { return new(lazySend) }}
-
-// sendLazy waits until the peer has fetched the message, or withdraws it when ctx ends.
-func (s *Sender) sendLazy(ctx context.Context, header []byte, views []mem.View, size int) error {
-	lazy, _ := spareLazySends.Get().(*lazySend)
-	defer spareLazySends.Put(lazy)
-	lazy.verdict = proto.Verdict{Signal: &lazy.settled}
-	s.starved = size <= s.maxWindow // a larger window would make such messages eager
-	s.outbounds.Announce(header, views, size, s.starvation(), &lazy.verdict)
-	s.credit.Spend(wire.LazyCharge)
-	s.link.Push(transport.Now)
-	for !lazy.verdict.Settled {
-		if err := lazy.settled.Wait(ctx, s.queue, s.mu); err != nil && !lazy.verdict.Settled {
-			s.outbounds.Withdraw(&lazy.verdict, err)
-		}
-	}
-	if lazy.verdict.Err == nil {
-		s.count(0, size)
-	}
-	return lazy.verdict.Err
 }
 
 // Flush waits until the peer's device has all that was queued before the call.

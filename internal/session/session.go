@@ -14,10 +14,6 @@
 package session
 
 import (
-	"errors"
-	"net"
-	"os"
-	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/proto"
@@ -33,8 +29,9 @@ type Config struct {
 	Window, MaxMessage         int
 	PeerWindow, PeerMaxMessage int
 	GrowWindow                 bool
-	PullAhead                  bool
-	Linger                     time.Duration
+	// PullAhead and Yield say that both ends have those features.
+	PullAhead, Yield bool
+	Linger           time.Duration
 	// Ours is what the peer is told of the link.
 	Ours    *wire.Attach
 	Budgets *Budgets
@@ -47,6 +44,8 @@ type Owner interface {
 	OpError(op string, err error) error
 	// Lost is called, under no lock and before Done is closed, if the connection did not end cleanly.
 	Lost(cause error)
+	// Freed is called under no lock, after Done is closed.
+	Freed()
 }
 
 // A Session is one connection. Its methods, and those of its parts, are safe from many goroutines.
@@ -66,7 +65,7 @@ type Session struct {
 	peer     proto.Peer
 	inbounds proto.Inbounds
 	liveness liveness
-	linger   *time.Timer
+	linger   lingering
 }
 
 // New returns a session on a link that has not been started.
@@ -121,72 +120,6 @@ func (s *Session) react() (attend bool) {
 	s.stopIfClosed()
 	return s.Receiver.wake()
 }
-
-// stopIfClosed needs the send lock.
-func (s *Session) stopIfClosed() {
-	if s.closing.Closed() && s.closing.Complete(s.parts.Link) {
-		s.Abort(net.ErrClosed)
-	}
-}
-
-// failCalls ends, under both locks, the waits that an error in s.closing has made vain.
-func (s *Session) failCalls() {
-	if s.closing.UseErr != nil {
-		s.Sender.outbounds.FailLazy()
-	}
-	s.Sender.wakeAll()
-	s.Remote.arrivals.Broadcast()
-}
-
-// Abort cuts the connection off without a word to the peer.
-func (s *Session) Abort(cause error) { s.parts.Link.Abort(transport.Definite, cause) }
-
-// CloseWrite ends our messages.
-func (s *Session) CloseWrite() error {
-	s.lock()
-	defer s.reactAndUnlock()
-	defer s.failCalls()
-	return s.closing.CloseWrite(s.parts.Link)
-}
-
-// BeginClose fails every call, drops what was not received, and sends the closing Fin. The link is
-// stopped when the peer has answered, or after Config.Linger, and then Done is closed. BeginClose
-// reports whether this was its first call.
-func (s *Session) BeginClose() (first bool) {
-	s.lock()
-	defer s.reactAndUnlock()
-	if s.closing.Closed() {
-		return false
-	}
-	s.closing.Close(s.parts.Link)
-	s.Buffers.close()
-	s.inbounds.DropAll()
-	s.Receiver.inbox.Close()
-	if s.parts.Remote != nil {
-		s.parts.Remote.Abandon(net.ErrClosed)
-	}
-	s.failCalls()
-	s.Sender.deadline.stop()
-	s.Receiver.deadline.stop()
-	if !s.closing.Ended() {
-		s.linger = time.AfterFunc(s.config.Linger, func() { s.Abort(s.lateError("confirm the close")) })
-	}
-	return true
-}
-
-func (s *Session) lateError(what string) error {
-	return wire.Timeout("the peer did not "+what+" within "+s.config.Linger.String()+" (Config.Linger)",
-		errors.Join(os.ErrDeadlineExceeded, syscall.ETIMEDOUT))
-}
-
-// Done is closed when the link has ended and been freed.
-func (s *Session) Done() <-chan struct{} { return s.done }
-
-// Err says why the connection ended. It is valid once Done is closed.
-func (s *Session) Err() error { return s.closing.Err() }
-
-// Loss is Err, unless the connection ended cleanly.
-func (s *Session) Loss() error { return s.closing.Loss() }
 
 // Stats counts the work of a session. channel.ConnStats describes the fields.
 type Stats struct {

@@ -52,6 +52,19 @@ func TestACloseThatIsNotConfirmedWithinLingerIsALoss(t *testing.T) {
 	})
 }
 
+func TestLingerCountsOnlyTimeWithoutProgress(t *testing.T) {
+	withFixture(t, func(t *testing.T, f *fixture) {
+		f.BeginClose()
+		for range 10 {
+			f.link.Progress.Add(1)
+			time.Sleep(linger - time.Nanosecond) // on the bubble's clock
+			require.NoError(t, f.link.Cause())
+		}
+		time.Sleep(linger / 4)
+		require.ErrorIs(t, f.link.Cause(), os.ErrDeadlineExceeded)
+	})
+}
+
 func TestTheTeardownWaitsForAPinInProgress(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		pinned := make(chan struct{})

@@ -20,12 +20,9 @@ type Socket struct {
 	copies sync.WaitGroup
 }
 
-// Detach takes over conn, even if it fails. A conn that is more than a socket, such as a TLS one,
+// Detach takes over conn, which has no deadline, even if it fails. A conn that is more than a socket, such as a TLS one,
 // is bridged to a socket pair by two goroutines.
 func Detach(conn net.Conn) (*Socket, error) {
-	if err := conn.SetDeadline(time.Time{}); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
 	// A type that embeds one of these may buffer or change the bytes, so no interface will do.
 	switch conn := conn.(type) {
 	case *net.TCPConn:

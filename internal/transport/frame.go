@@ -17,7 +17,9 @@ type Frame struct {
 	// Confirm asks the link to find out when the peer's device has the frame.
 	Confirm bool
 	// Fence keeps the frame behind the reads that were queued before it.
-	Fence   bool
+	Fence bool
+	// Lend says that the payload is one view that the Lender accepts, of any length.
+	Lend    bool
 	Control wire.Control
 	// The payload is Views and then Body, less Body's last HeaderLen bytes, which are the header.
 	// The link takes the reference of each view.
@@ -36,7 +38,7 @@ func SendControl(link Link, kind wire.Kind, flags wire.Flags, control wire.Contr
 // An Arrival is a frame that has arrived.
 type Arrival struct {
 	wire.Frame
-	// Block holds the payload and header of a data frame or a pack, and the handler takes its
+	// Block holds the payload and header of a data frame, a pack or a loan, and the handler takes its
 	// reference. It is nil for other kinds, whose bytes are valid only during Receive.
 	Block *mem.Block
 	// Copied says that a data frame's bytes were moved from where they arrived.

@@ -27,6 +27,8 @@ type Parts struct {
 	Memory Memory
 	// Remote is nil if the transport cannot reach the peer's memory.
 	Remote Remote
+	// Lender is nil if the transport shares no memory with the peer.
+	Lender Lender
 	Limits Limits
 }
 
@@ -49,6 +51,9 @@ type Link interface {
 	Reached(Ticket) bool
 	// Stats takes a snapshot of the link's counters.
 	Stats() Stats
+	// Delivered grows as bytes of messages reach the peer's kernel, memory or NIC, and not with
+	// heartbeats. It may make a system call.
+	Delivered() uint64
 	// Shrink frees the memory that a busy spell left behind.
 	Shrink()
 	// Abort stops the link, and starts its teardown unless that has begun. It may be called under
@@ -75,7 +80,7 @@ type Handler interface {
 	// window for a credit frame. It runs under the send lock.
 	Stamp() (consumed uint32, window int)
 	// Progress says that the peer's device has answered, so that there may be Room, and tickets may
-	// have been Reached. It runs under both locks.
+	// have been Reached. It runs under the send lock.
 	Progress()
 	// Completed gives the outcome of an operation, whose memory has been released. It runs under the
 	// send lock.
@@ -102,8 +107,19 @@ type Memory interface {
 	Register(*mem.Block)
 }
 
-// Limits say how far a receiver should grow its credit window to fill the link.
+// A Lender passes a message to the peer by its place in shared memory. Its methods need no lock.
+type Lender interface {
+	// Lends reports whether a frame may lend view. The caller's reference must be the only one.
+	Lends(view mem.View) bool
+	// AllocLendable returns n bytes that Lends accepts, or else nil.
+	AllocLendable(n int) *mem.Block
+}
+
+// Limits say what one frame can carry, and how far a receiver should grow its credit window to fill
+// the link.
 type Limits struct {
+	// LongFrames says that a data frame may be longer than wire.MaxPayload, if it fits the credit window.
+	LongFrames bool
 	// Window is the largest credit window that is of use.
 	Window int
 	// Frames is how many frames the receiver can take without being polled. Zero means that the link
@@ -119,17 +135,6 @@ type Stats struct {
 	BytesCopied uint64 // of payload that could not be sent in place
 	BytesRead   uint64 // from the peer's memory
 	InFlight    int    // requests
+	Unsent      int    // requests that are still in this process
 	Reported    uint32 // the credit that the last trailer returned
 }
-
-// Certainty ranks the signs of one failure, which arrive in any order. Among equals the first counts.
-type Certainty uint8
-
-// The ranks, from the least certain.
-const (
-	Symptom  Certainty = iota // a request was flushed
-	Silence                   // the path is dead
-	Departed                  // the peer's socket is closed
-	Refused                   // the device failed a call, which an event may explain
-	Definite
-)

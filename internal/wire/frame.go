@@ -51,6 +51,9 @@ const (
 	KindGrant    // ID, Length, Addr, Key; Offset holds the rights
 	KindRevoke   // ID
 	KindRevoked  // ID
+	KindLoan     // ID: the payload and header are all of a lazy message, which is delivered
+	KindYield    // the sender has gone back to the first credit window
+	KindYielded  // the answer, after which credit frames give the window again
 	kindLimit
 )
 
@@ -73,6 +76,8 @@ const (
 	FlagRefused
 	// FlagAhead, on a Pull, leaves the latest offer open. It needs FeaturePullAhead.
 	FlagAhead
+	// FlagLent, on a lazy Announce, says that a Loan will answer the Pull.
+	FlagLent
 )
 
 // Control holds the fields of a control frame.
@@ -82,6 +87,26 @@ type Control struct {
 	Offset uint64
 	Length uint64
 	Addr   uint64
+}
+
+// Append encodes the fields in ControlSize bytes.
+func (c *Control) Append(dst []byte) []byte {
+	dst = binary.LittleEndian.AppendUint32(dst, c.ID)
+	dst = binary.LittleEndian.AppendUint32(dst, c.Key)
+	dst = binary.LittleEndian.AppendUint64(dst, c.Offset)
+	dst = binary.LittleEndian.AppendUint64(dst, c.Length)
+	return binary.LittleEndian.AppendUint64(dst, c.Addr)
+}
+
+// ParseControl decodes the first ControlSize bytes of fields.
+func ParseControl(fields []byte) Control {
+	return Control{
+		ID:     binary.LittleEndian.Uint32(fields),
+		Key:    binary.LittleEndian.Uint32(fields[4:]),
+		Offset: binary.LittleEndian.Uint64(fields[8:]),
+		Length: binary.LittleEndian.Uint64(fields[16:]),
+		Addr:   binary.LittleEndian.Uint64(fields[24:]),
+	}
 }
 
 // A Trailer ends every frame.
@@ -101,6 +126,9 @@ type Frame struct {
 	Header  []byte
 }
 
+// Valid reports whether k is one of the kinds above.
+func (k Kind) Valid() bool { return k != 0 && k < kindLimit }
+
 // Overhead is the size of a frame of this kind, less its payload and header.
 func (k Kind) Overhead() int {
 	if k >= KindCredit {
@@ -112,11 +140,7 @@ func (k Kind) Overhead() int {
 // AppendEnd encodes what follows a header of headerLen bytes.
 func AppendEnd(dst []byte, headerLen int, control *Control, t Trailer) []byte {
 	if t.Kind >= KindCredit {
-		dst = binary.LittleEndian.AppendUint32(dst, control.ID)
-		dst = binary.LittleEndian.AppendUint32(dst, control.Key)
-		dst = binary.LittleEndian.AppendUint64(dst, control.Offset)
-		dst = binary.LittleEndian.AppendUint64(dst, control.Length)
-		dst = binary.LittleEndian.AppendUint64(dst, control.Addr)
+		dst = control.Append(dst)
 	}
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(t.Consumed)|uint64(t.Conn)<<32)
 	return binary.LittleEndian.AppendUint64(dst,
@@ -138,19 +162,12 @@ func (f *Frame) Parse(data []byte) error {
 	}
 	headerLen := int(binary.LittleEndian.Uint16(end[12:]))
 	payloadLen := len(data) - f.Kind.Overhead() - headerLen
-	if f.Kind == 0 || f.Kind >= kindLimit || headerLen > MaxHeader || payloadLen < 0 || payloadLen > MaxPayload {
+	if !f.Kind.Valid() || headerLen > MaxHeader || payloadLen < 0 || payloadLen > MaxPayload {
 		return Violation(fmt.Sprintf("frame of kind %d and %d bytes with a header of %d", f.Kind, len(data), headerLen))
 	}
 	f.Payload, f.Header = data[:payloadLen], data[payloadLen:][:headerLen]
 	if f.Kind >= KindCredit {
-		fields := data[payloadLen+headerLen:]
-		f.Control = Control{
-			ID:     binary.LittleEndian.Uint32(fields),
-			Key:    binary.LittleEndian.Uint32(fields[4:]),
-			Offset: binary.LittleEndian.Uint64(fields[8:]),
-			Length: binary.LittleEndian.Uint64(fields[16:]),
-			Addr:   binary.LittleEndian.Uint64(fields[24:]),
-		}
+		f.Control = ParseControl(data[payloadLen+headerLen:])
 	}
 	return nil
 }

@@ -27,6 +27,13 @@ const (
 	FeaturePullAhead Feature = "pull-ahead"
 	// FeatureBareFrames lets a data frame go without a trailer, and with a BareTag as its immediate.
 	FeatureBareFrames Feature = "bare-frames"
+	// FeatureYield lets an idle sender give back what its credit window has grown by.
+	FeatureYield Feature = "yield"
+	// FeatureNativeSHM and FeatureNativeTCP have their transport carry frames without the soft device.
+	FeatureNativeSHM Feature = "native-shm"
+	FeatureNativeTCP Feature = "native-tcp"
+	// FeatureBareStream makes a stream on the native tcp transport the socket itself.
+	FeatureBareStream Feature = "bare-stream"
 )
 
 // Features is a set of features.
@@ -57,6 +64,13 @@ type Hello struct {
 	// Transports and Features are what the sender offers, from version 2 on.
 	Transports []Transport `json:"transports,omitempty"`
 	Features   Features    `json:"features,omitempty"`
+	// Nonce and Start are as in an Attach, for the native transports.
+	Nonce []byte `json:"nonce,omitempty"`
+	Start uint32 `json:"start,omitempty"`
+	// Meeting names the socket on which a server takes shared memory.
+	Meeting []byte `json:"meeting,omitempty"`
+	// Folder says that the sender has a folder for such sockets.
+	Folder bool `json:"folder,omitempty"`
 	// Declines says why the sender does not offer a transport.
 	Declines map[Transport]string `json:"declines,omitempty"`
 	// Candidates are the sender's RDMA addresses. From version 2 on, ReadStep leaves a zero
@@ -87,6 +101,8 @@ func (r *receivedHello) parse(version Version) (*Hello, error) {
 		return nil, fmt.Errorf("window of %d bytes", hello.Window)
 	case hello.MaxMessage < 0:
 		return nil, fmt.Errorf("message limit of %d bytes", hello.MaxMessage)
+	case len(hello.Nonce) != NonceSize && (hello.Features.Has(FeatureNativeSHM) || hello.Features.Has(FeatureNativeTCP)):
+		return nil, fmt.Errorf("nonce of %d bytes", len(hello.Nonce))
 	case len(r.Candidates) > fabric.MaxCandidates:
 		return nil, fmt.Errorf("%d RDMA addresses", len(r.Candidates))
 	}

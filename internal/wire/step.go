@@ -29,6 +29,7 @@ type Step struct {
 	Hello    *Hello    `json:"hello,omitempty"`
 	Proposal *Proposal `json:"proposal,omitempty"`
 	Attach   *Attach   `json:"attach,omitempty"`
+	Join     *Join     `json:"join,omitempty"`
 	// Failure says why the sender could not do its part of this step.
 	Failure string `json:"failure,omitempty"`
 }
@@ -57,6 +58,15 @@ type Attach struct {
 	Start uint32 `json:"start"`
 	// Nonce begins the probe sent to this side.
 	Nonce []byte `json:"nonce"`
+}
+
+// A Join asks for a connection on memory that the client shares with the server.
+type Join struct {
+	Segment uint64 `json:"segment"`
+	// Conn goes in the connection's records, both ways.
+	Conn uint32 `json:"conn"`
+	// Proof shows that the client is the process which made the segment.
+	Proof []byte `json:"proof"`
 }
 
 // Marshal encodes the step behind its length.

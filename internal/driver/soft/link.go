@@ -2,7 +2,10 @@
 
 package soft
 
-import "github.com/verbena-rdma/verbena/internal/driver"
+import (
+	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/race"
+)
 
 // A wire carries a link's packets, reliably and in order.
 type wire interface {
@@ -286,7 +289,7 @@ func (q *qp) placed(h *header, n int) {
 }
 
 func (l *link) deliver(h *header, payload []byte) {
-	afterReceiving()
+	race.Received()
 	l.used, l.dev.moved = true, true
 	if l.deliverExpress(h, payload) {
 		return

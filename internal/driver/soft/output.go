@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
+	"github.com/verbena-rdma/verbena/internal/race"
+	"github.com/verbena-rdma/verbena/internal/socket"
 )
 
 const (
@@ -27,7 +29,7 @@ type batch struct {
 	sealed  int // how much of copied is in parts
 	parts   [][]byte
 	size    int
-	vectors vectors
+	vectors socket.Vectors
 }
 
 func (b *batch) seal() {
@@ -43,7 +45,7 @@ func (b *batch) seal() {
 func (w *socketWire) write(b *batch) (rest *bytes.Buffer, errno syscall.Errno) {
 	shared := &w.link.dev.streams
 	b.seal()
-	written, errno := b.vectors.send(w.fd, b.parts)
+	written, errno := send(&b.vectors, w.fd, b.parts)
 	if errno == 0 && written < b.size {
 		rest = shared.backlogs.get()
 		rest.Reset()
@@ -115,7 +117,7 @@ func (w *socketWire) writeBacklog() {
 		return
 	}
 	shared := &w.link.dev.streams
-	n, errno := shared.vectors.send(w.fd, [][]byte{w.backlog.Bytes()})
+	n, errno := send(&shared.vectors, w.fd, [][]byte{w.backlog.Bytes()})
 	if errno != 0 {
 		w.wrote(nil, errno)
 	} else if w.backlog.Next(n); w.backlog.Len() == 0 {
@@ -139,9 +141,9 @@ func (w *socketWire) await(events epoll.Events) {
 }
 
 // send returns how many bytes found room.
-func (v *vectors) send(fd int, parts [][]byte) (int, syscall.Errno) {
-	beforeSending()
-	n, errno := v.transfer(unix.SYS_SENDMSG, fd, parts)
+func send(v *socket.Vectors, fd int, parts [][]byte) (int, syscall.Errno) {
+	race.Sending()
+	n, errno := v.Send(fd, parts)
 	if errno == unix.EAGAIN {
 		return 0, 0
 	}

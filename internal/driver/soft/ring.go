@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
+	"github.com/verbena-rdma/verbena/internal/race"
 )
 
 // The layout of a ring. Positions count lines, and wrap at 2^32.
@@ -184,7 +185,7 @@ func (w *ringWire) flush() {
 }
 
 func (w *ringWire) publish() {
-	beforeSending()
+	race.Sending()
 	w.opening.Store(w.openingStamp)
 	w.opening = nil
 	// The reader stores this and then loads the stamp, so one of us sees the other.

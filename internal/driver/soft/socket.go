@@ -9,9 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -57,32 +55,6 @@ type socketWire struct {
 }
 
 type input [inputBytes]byte
-
-// vectors is scratch space for system calls.
-type vectors []unix.Iovec
-
-// transfer calls sendmsg or recvmsg. Neither blocks, so the scheduler need not know.
-func (v *vectors) transfer(trap uintptr, fd int, parts [][]byte) (int, syscall.Errno) {
-	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
-	if len(parts) == 1 { // the calls that take no vector are cheaper
-		plain := uintptr(unix.SYS_RECVFROM)
-		if trap == unix.SYS_SENDMSG {
-			plain = unix.SYS_SENDTO
-		}
-		n, _, errno := unix.RawSyscall6(plain, uintptr(fd),
-			uintptr(unsafe.Pointer(unsafe.SliceData(parts[0]))), uintptr(len(parts[0])), flags, 0, 0)
-		return int(n), errno
-	}
-	*v = slices.Grow((*v)[:0], len(parts))[:len(parts)]
-	for i, part := range parts {
-		(*v)[i].Base = unsafe.SliceData(part)
-		(*v)[i].SetLen(len(part))
-	}
-	message := unix.Msghdr{Iov: &(*v)[0]}
-	message.SetIovlen(len(parts))
-	n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags)
-	return int(n), errno
-}
 
 func (w *socketWire) ready(events epoll.Events) {
 	w.readable = w.readable || events&^epoll.Writable != 0
@@ -175,7 +147,7 @@ func (w *socketWire) read() (int, error) {
 	}
 	d.spans = append(d.spans, room)
 
-	n, errno := d.streams.vectors.transfer(unix.SYS_RECVMSG, w.fd, d.spans)
+	n, errno := d.streams.vectors.Receive(w.fd, d.spans)
 	if errno != 0 || n == 0 {
 		w.readable = errno != unix.EAGAIN
 		return 0, w.readError(errno)
@@ -234,7 +206,7 @@ func (w *socketWire) close() {
 	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {
 		sink := [][]byte{make([]byte, inputBytes)}
 		for left := unread + pollBytes; left > 0; {
-			n, errno := shared.vectors.transfer(unix.SYS_RECVMSG, w.fd, sink)
+			n, errno := shared.vectors.Receive(w.fd, sink)
 			if errno != 0 || n == 0 {
 				break
 			}

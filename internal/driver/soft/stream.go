@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
@@ -28,7 +29,7 @@ type streams struct {
 	inputs   spares[input]
 	batches  spares[batch]
 	backlogs spares[bytes.Buffer]
-	vectors  vectors
+	vectors  socket.Vectors
 	writes   sync.WaitGroup // the unlocked ones
 }
 

@@ -19,6 +19,8 @@ type Link struct {
 	Depth  int
 	Memory *Memory
 	Remote Remote
+	// Progress is what Delivered returns.
+	Progress atomic.Uint64
 
 	mu                    sync.Mutex
 	queued                []*transport.Frame
@@ -83,6 +85,9 @@ func (l *Link) Reached(t transport.Ticket) bool { return t <= l.reached }
 func (l *Link) Stats() transport.Stats {
 	return transport.Stats{BytesRead: l.Remote.bytesRead, InFlight: int(l.pushed - l.reached), Reported: l.reported}
 }
+
+// Delivered is what the test has set.
+func (l *Link) Delivered() uint64 { return l.Progress.Load() }
 
 // Shrink implements transport.Link.
 func (l *Link) Shrink() {}

@@ -80,7 +80,7 @@ func (c *deviceContext) noteFailure(err error) {
 // retire ends the context and its links.
 func (c *deviceContext) retire(err error) {
 	c.noteFailure(err)
-	c.eachLink(func(l *Link) { l.failure.abort(transport.Definite, err) })
+	c.eachLink(func(l *Link) { l.failure.Abort(transport.Definite, err) })
 }
 
 // eachLink calls visit under the poll lock.

@@ -55,7 +55,7 @@ func (c *deviceContext) withLink(qp uint32, visit func(*Link)) {
 func (c *deviceContext) abortWhere(cause error, affected func(sourceAddress) bool) {
 	c.eachLink(func(l *Link) {
 		if affected(l.source) {
-			l.failure.abort(transport.Definite, cause)
+			l.failure.Abort(transport.Definite, cause)
 		}
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -13,17 +12,16 @@ import (
 	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
-	"github.com/verbena-rdma/verbena/reactor"
 )
 
 // A lifeline is the socket that a link's handshake ran on. On the tcp transport it carries the soft
 // device's packets. On the others it carries nothing, and its end means that the peer has gone.
 type lifeline struct {
-	socket *socket.Socket
-	stream *soft.Stream // on the tcp transport
+	idle socket.Lifeline
 
-	mu    sync.Mutex // the reactor may call before Watch has returned
-	watch *reactor.Source
+	// These are for the tcp transport.
+	socket *socket.Socket
+	stream *soft.Stream
 }
 
 // TakeSocket gives the link the handshake's connection, even if it fails. It is no error if the link
@@ -36,22 +34,13 @@ func (l *Link) TakeSocket(conn net.Conn) (err error) {
 		return nil
 	}
 	line := &l.lifeline
+	if line.stream == nil {
+		return line.idle.Watch(conn, l.context.shard.reactor, func() { l.failure.Abort(transport.Departed, transport.ErrPeerLost) })
+	}
 	if line.socket, err = socket.Detach(conn); err != nil {
 		return err
 	}
-	if line.stream != nil {
-		return line.stream.Start(line.socket.TakeFD())
-	}
-	line.mu.Lock()
-	defer line.mu.Unlock()
-	line.watch, err = l.context.shard.reactor.Watch(line.socket.FD(), func() (more bool) {
-		line.mu.Lock()
-		defer line.mu.Unlock()
-		line.watch.Pause()
-		l.failure.abort(transport.Departed, transport.ErrPeerLost)
-		return false
-	})
-	return err
+	return line.stream.Start(line.socket.TakeFD())
 }
 
 func (l *Link) queuePairFailed(err *driver.EventError) {
@@ -59,7 +48,7 @@ func (l *Link) queuePairFailed(err *driver.EventError) {
 	if l.lifeline.stream != nil && err.Type == driver.EventQPFatal {
 		sign = transport.Silence // this is how a stream ends, and the teardown asks it why
 	}
-	l.failure.abort(sign, err)
+	l.failure.Abort(sign, err)
 }
 
 // blame tells f why the stream has ended, if there is one and it has.
@@ -72,19 +61,16 @@ func (line *lifeline) blame(f *failure) {
 	switch {
 	case err == nil:
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.ECONNRESET):
-		f.abort(transport.Departed, transport.ErrPeerLost)
+		f.Abort(transport.Departed, transport.ErrPeerLost)
 	case fromSocket:
-		f.abort(transport.Departed, err)
+		f.Abort(transport.Departed, err)
 	default:
-		f.abort(transport.Definite, fmt.Errorf("%w: %w", wire.ErrProtocol, err))
+		f.Abort(transport.Definite, fmt.Errorf("%w: %w", wire.ErrProtocol, err))
 	}
 }
 
 func (line *lifeline) close() error {
-	var err error
-	if line.watch != nil {
-		err = line.watch.Close()
-	}
+	err := line.idle.Close()
 	if line.stream != nil {
 		err = errors.Join(err, line.stream.Close())
 	}

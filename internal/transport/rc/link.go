@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	mathrand "math/rand/v2"
 	"sync"
 	"syscall"
@@ -130,7 +131,7 @@ func (l *Link) assemble() {
 		Reads: min(c.attr.MaxReadsIn, c.attr.MaxReadsOut, maxReadsInFlight), Atomics: has.Has(driver.CapAtomics),
 	}
 	_, _ = rand.Read(l.attach.Nonce) // never fails
-	l.failure.transport, l.failure.tearDown = c.transport, l.tearDown
+	l.failure.transport, l.failure.TearDown = c.transport, l.tearDown
 	if device, ok := c.device.(*soft.Device); ok && c.transport == wire.TCP {
 		l.lifeline.stream = device.NewStream()
 	}
@@ -140,6 +141,9 @@ func (l *Link) assemble() {
 	q.depth, q.shared, q.poll = transport.Ticket(c.sizes.sendDepth), c.send, c.queue
 	q.failure, q.remote, q.probe = &l.failure, &l.remote, &l.probe
 	q.coalescer = coalescer{packBurst: c.sizes.packBurst, chains: c.transport == wire.RDMA && !l.path.Stream}
+	if l.path.Stream {
+		q.coalescer.packBurst = math.MaxInt
+	}
 	q.framer = framer{
 		qp: l.qp, id: l.id, inline: l.qp.Caps().Inline, maxSGE: min(sendSGEs, c.attr.MaxSGE),
 		domain: c.memory.domain, stagingArea: &c.memory.staging, poll: c.queue, nextFrame: l.attach.Start,
@@ -177,7 +181,7 @@ func (l *Link) Start(handler transport.Handler) error {
 func (l *Link) Connect(theirs *wire.Attach) error {
 	l.setup.Lock()
 	defer l.setup.Unlock()
-	if err := l.failure.current(); err != nil {
+	if err := l.failure.Cause(); err != nil {
 		return err
 	}
 	attr := l.attributes(theirs)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -118,7 +119,7 @@ func (m *memory) Register(block *mem.Block) {
 	if _, ok := block.Chunk().LKey(m.domain); ok {
 		return
 	}
-	if !m.pins || block.Chunk().Borrowed() || len(block.Bytes()) <= m.limit/2 {
+	if !m.pins || block.Chunk().UserOwned() || len(block.Bytes()) <= m.limit/2 {
 		_, _ = block.Chunk().Register(m.domain)
 	}
 }
@@ -163,10 +164,10 @@ func (m *memory) trim(now bool) error {
 }
 
 // usage is called under the poll lock, or after close.
-func (m *memory) usage() Usage {
-	u := Usage{Registered: m.domain.Registered()}
-	u.addPool(m.pinned.Stats())
-	u.addPool(m.arrivals.Stats())
+func (m *memory) usage() transport.Usage {
+	u := transport.Usage{Registered: m.domain.Registered()}
+	u.AddPool(m.pinned.Stats())
+	u.AddPool(m.arrivals.Stats())
 	m.staging.addUsage(&u)
 	return u
 }

@@ -24,14 +24,16 @@ var (
 )
 
 // inPoll reports whether its caller runs under router.Complete.
-func inPoll() bool {
-	complete := runtime.FuncForPC(reflect.ValueOf((*router).Complete).Pointer()).Name()
+func inPoll() bool { return runsUnder(reflect.ValueOf((*router).Complete)) }
+
+func runsUnder(function reflect.Value) bool {
+	name := runtime.FuncForPC(function.Pointer()).Name()
 	callers := make([]uintptr, 64)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
 	for {
 		frame, more := frames.Next()
-		if frame.Function == complete || !more {
-			return frame.Function == complete
+		if frame.Function == name || !more {
+			return frame.Function == name
 		}
 	}
 }
@@ -42,7 +44,7 @@ type callCount struct{ slow, slowInPoll, postsInPoll atomic.Int64 }
 func countCalls(n *node) *callCount {
 	c := new(callCount)
 	slow := func() {
-		if c.slow.Add(1); inPoll() {
+		if c.slow.Add(1); inPoll() && !runsUnder(reflect.ValueOf((*receiveQueue).overtakeRefill)) {
 			c.slowInPoll.Add(1)
 		}
 	}
@@ -88,7 +90,7 @@ func mixedTraffic(t *testing.T, a, b *transporttest.End) {
 	}
 }
 
-func TestAPollMakesNoSlowCall(t *testing.T) {
+func TestAPollMakesNoSlowCallButToOvertakeTheRefill(t *testing.T) {
 	for name, s := range map[string]setup{"fast NIC": {gbps: fastGbps}, "Soft-RoCE": {model: likeSoftRoCE}} {
 		t.Run(name, func(t *testing.T) {
 			from, to := newNode(t, s), newNode(t, s)

@@ -104,7 +104,7 @@ func (q *sendQueue) resume() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.pacing.paused = false
-	if !q.failure.stopping.Load() {
+	if !q.failure.Stopping() {
 		q.handler.Progress()
 	}
 }

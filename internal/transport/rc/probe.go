@@ -40,7 +40,7 @@ func (l *Link) Probe(ctx context.Context) error {
 	}
 	ticket := f.Ticket
 	q.Push(transport.Now) // the wait below polls
-	for l.failure.stopping.Load() || !p.received || !q.Reached(ticket) {
+	for l.failure.Stopping() || !p.received || !q.Reached(ticket) {
 		if p.ended != nil {
 			return p.ended
 		}

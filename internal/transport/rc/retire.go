@@ -55,6 +55,7 @@ func (q *sendQueue) finish(r *request, err error) {
 	if r.op == driver.OpSend {
 		for i := range r.Views {
 			q.released = append(q.released, mem.View{Block: r.Views[i].Block})
+			q.bytesDelivered += uint64(len(r.Views[i].Data))
 		}
 		r.dropViews()
 		if r.staging != nil {

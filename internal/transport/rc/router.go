@@ -87,7 +87,7 @@ func (r *router) route(l *Link, run []driver.WC) {
 		l.handler.Receive(r.arrivals[:arrived])
 	}
 	if violation != nil {
-		l.failure.abort(transport.Definite, violation)
+		l.failure.Abort(transport.Definite, violation)
 	}
 	if sent && l != nil {
 		l.sendQueue.complete(run)
@@ -131,7 +131,7 @@ func (r *router) linkOf(qp uint32) *Link {
 func (r *router) Fail(err error) {
 	r.failed(err)
 	for _, l := range r.links {
-		l.failure.abort(transport.Refused, err)
+		l.failure.Abort(transport.Refused, err)
 	}
 }
 

@@ -52,6 +52,7 @@ type sendQueue struct {
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
 	doorbells, bytesRead    uint64
+	bytesDelivered          uint64
 	abandonErr              error // for operations, once the link has ended
 
 	shared  *sendResources
@@ -95,7 +96,7 @@ func (q *sendQueue) enqueue(op driver.Op) *request {
 
 // Last implements transport.Link.
 func (q *sendQueue) Last() *transport.Frame {
-	if q.waiting.tail == nil || q.failure.stopping.Load() {
+	if q.waiting.tail == nil || q.failure.Stopping() {
 		return nil
 	}
 	return &q.waiting.tail.Frame
@@ -103,22 +104,25 @@ func (q *sendQueue) Last() *transport.Frame {
 
 // Room keeps the last slot for control frames.
 func (q *sendQueue) Room() bool {
-	return q.queued-q.retired < q.depth-1 && !q.pacing.paused && !q.failure.stopping.Load()
+	return q.queued-q.retired < q.depth-1 && !q.pacing.paused && !q.failure.Stopping()
 }
 
 // Reached implements transport.Link.
 func (q *sendQueue) Reached(t transport.Ticket) bool { return int32(q.reached-t) >= 0 }
 
 // Abort implements transport.Link.
-func (q *sendQueue) Abort(sign transport.Certainty, cause error) { q.failure.abort(sign, cause) }
+func (q *sendQueue) Abort(sign transport.Certainty, cause error) { q.failure.Abort(sign, cause) }
 
 // Stats implements transport.Link.
 func (q *sendQueue) Stats() transport.Stats {
 	return transport.Stats{
 		Doorbells: q.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, InFlight: int(q.posted - q.retired),
-		Reported: q.framer.reported,
+		Unsent: int(q.queued - q.posted), Reported: q.framer.reported,
 	}
 }
+
+// Delivered implements transport.Link. It leaves out packs, whose completions are not asked for.
+func (q *sendQueue) Delivered() uint64 { return q.bytesDelivered }
 
 // Shrink implements transport.Link.
 func (q *sendQueue) Shrink() {
@@ -155,7 +159,7 @@ func (q *sendQueue) postLone(r *request) bool {
 	f := &q.framer
 	if r.Kind != wire.KindPack || len(r.Body)+wire.TrailerSize > f.inline || !q.coalescer.calm() ||
 		r.Ticket-q.signalled >= q.depth/4 || r.Ticket-q.retired > q.depth ||
-		q.failure.stopping.Load() || !q.shared.takeSpareEntry() {
+		q.failure.Stopping() || !q.shared.takeSpareEntry() {
 		return false
 	}
 	f.consumed, f.window = q.handler.Stamp()
@@ -197,7 +201,7 @@ func (q *sendQueue) noteBacklog() (started bool) {
 // flow posts chains until nothing is left or something stalls it.
 func (q *sendQueue) flow(urgency transport.Urgency) {
 	q.stall = flowing
-	for q.waiting.head != nil && !q.failure.stopping.Load() {
+	for q.waiting.head != nil && !q.failure.Stopping() {
 		n := int(q.queued - q.posted)
 		if urgency == transport.Soon && q.dueCompletion() {
 			n = q.coalescer.release(q.waiting.tail.Kind, n)
@@ -245,7 +249,7 @@ func (q *sendQueue) await(lacking *waitQueue) {
 // takeTurn is for the first member of w, and reports whether it has to stay there.
 func (q *sendQueue) takeTurn(w *waitQueue) (stuck bool) {
 	var lacking *waitQueue
-	if n := q.postable(int(q.queued - q.posted)); n > 0 && !q.failure.stopping.Load() {
+	if n := q.postable(int(q.queued - q.posted)); n > 0 && !q.failure.Stopping() {
 		lacking = q.postChain(n, true)
 	}
 	if lacking == w {

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
 	"github.com/verbena-rdma/verbena/reactor"
 )
@@ -26,8 +27,8 @@ type Shard struct {
 
 	mu       sync.Mutex // may be held across calls into a driver, so the reactor never takes it
 	contexts map[*deviceContext]struct{}
-	past     Counters  // of the contexts that were closed
-	orphans  []*memory // theirs too, while the user holds buffers from them
+	past     transport.Counters // of the contexts that were closed
+	orphans  []*memory          // theirs too, while the user holds buffers from them
 }
 
 // NewShard adds a shard. The reactor stays the caller's, and must outlive it.

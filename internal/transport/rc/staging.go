@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
 )
 
 // staging is the registered memory for the parts of frames that are neither inline nor in the user's
@@ -54,11 +55,11 @@ func (s *staging) take(n, held int, admitted bool) (block *mem.Block, share int)
 	return block, 0
 }
 
-func (s *staging) addUsage(u *Usage) {
+func (s *staging) addUsage(u *transport.Usage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u.addPool(s.ring.Stats())
-	u.addPool(s.reserve.Stats())
+	u.AddPool(s.ring.Stats())
+	u.AddPool(s.reserve.Stats())
 }
 
 func (s *staging) close() error { return errors.Join(closeRing(s.ring), closeRing(s.reserve)) }

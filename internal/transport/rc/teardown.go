@@ -43,7 +43,7 @@ func (l *Link) quiesce() (cause error) {
 	}
 	c.queue.Drain()
 	c.events.Read()
-	cause = l.failure.finalCause()
+	cause = l.failure.FinalCause()
 	c.router.remove(l)
 	return cause
 }

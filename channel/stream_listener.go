@@ -1,0 +1,48 @@
+package channel
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+)
+
+// ListenStream listens for DialContext at a TCP address. Its connections are of type *Stream, but
+// for the plain ones that Config.PlainTCP lets in.
+func (ep *Endpoint) ListenStream(address string) (net.Listener, error) {
+	return newStreamListener(ep.listen(address, true))
+}
+
+// ListenStreamOn is ListenStream on the caller's own listener, as for ListenOn.
+func (ep *Endpoint) ListenStreamOn(socket net.Listener) (net.Listener, error) {
+	return newStreamListener(ep.listenOn(socket, true))
+}
+
+type streamListener struct {
+	ln     *Listener
+	closed atomic.Bool
+}
+
+func newStreamListener(ln *Listener, err error) (net.Listener, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &streamListener{ln: ln}, nil
+}
+
+func (l *streamListener) Accept() (net.Conn, error) {
+	a, err := l.ln.next(context.Background())
+	if a.conn == nil {
+		return a.plain, err
+	}
+	return a.conn.asStream(), nil
+}
+
+func (l *streamListener) Addr() net.Addr { return l.ln.Addr() }
+
+func (l *streamListener) Close() error {
+	again := l.closed.Swap(true)
+	if err := l.ln.Close(); !again {
+		return err
+	}
+	return l.ln.opError("close", net.ErrClosed)
+}

@@ -1,7 +1,0 @@
-//go:build linux && !race
-
-package soft
-
-func beforeSending() {}
-
-func afterReceiving() {}

@@ -1,0 +1,15 @@
+// Package shm is the transport between processes of one host. Two shards share one segment of memory, whose
+// two rings carry the packets of all the connections between them.
+//
+//	meeting.go   how a client finds a server's socket and passes it a segment; policy.go says with whom
+//	segment.go   the layout of that memory, and ring.go its records
+//	peer.go      one segment with its links: writing, reading, and the doorbell
+//	arena.go     the memory that messages are lent from; only processes of one user have it
+//	source.go    which peers a poll looks at
+//
+// The peer can write anything into a segment at any time. So each value is read once and checked, and a
+// message's bytes are copied out before they are parsed, unless they were lent. A broken rule of a ring or
+// an arena ends all the connections on that segment.
+//
+// The links of one peer share its send lock, since they share its ring.
+package shm
