@@ -95,6 +95,16 @@ func besideBusy(procs int, job bench.Job) bench.Job {
 	return job
 }
 
+func onConns(n int, job bench.Job) bench.Job {
+	job.Conns = n
+	return job
+}
+
+func everyByte(job bench.Job) bench.Job {
+	job.EveryByte = true
+	return job
+}
+
 // allTargets lists the targets by row. Those that share a probe share its measurements.
 func allTargets() []target {
 	probes := make(map[bench.Job]*probe)
@@ -154,6 +164,8 @@ func allTargets() []target {
 		{10, onHost, "shm: row 1 beside 5,000 idle connections", median, run(besideIdle(5000, ping)), run(ping), atMost(1.2)},
 		{11, onHost, "shm: round trip p99, every core busy", p99, run(besideBusy(0, ping)), run(besideBusy(0, tcpPing)), atMost(1.1)},
 		{11, onHost, "shm: the same, GOMAXPROCS=1", p99, run(besideBusy(1, ping)), run(besideBusy(1, tcpPing)), atMost(1.1)},
+		{11, onHost, "shm: time a 16 MiB message, every core busy", mean,
+			run(besideBusy(0, messages("shm", bench.OneWay, 16*mib))), run(besideBusy(0, goTCP(bench.OneWay, 16*mib))), atMost(1.5)},
 
 		{12, onRDMA, "rdma: 64 B round trip, mean", mean, run(rdmaPing), pingpong(site{}, "-e"), atMost(1.15)},
 		{13, onRDMA, "rdma: the same, busy polling", mean, run(busyPoll(rdmaPing)), pingpong(site{}), atMost(1.15)},
@@ -165,6 +177,8 @@ func allTargets() []target {
 
 		{17, onHost, "tcp: 64 B round trip, median", median, tcp(bench.RoundTrip, 64), run(tcpPing), atMost(1)},
 		{17, onHost, "tcp: 64 KiB messages", bandwidth, tcp(bench.OneWay, 64*kib), tcpBulk, atLeast(0.95)},
+		{17, onHost, "tcp: 4 KiB messages on 100 connections", bandwidth,
+			run(onConns(100, messages("tcp", bench.OneWay, 4*kib))), run(onConns(100, goTCP(bench.OneWay, 4*kib))), atLeast(0.9)},
 
 		{18, onHost, "shm: allocations a round trip", allocs, run(ping), nil, atMost(0)},
 		{18, onHost, "shm: allocations a round trip, never spinning", allocs, sleepingPing, nil, atMost(0)},
@@ -210,5 +224,8 @@ func allTargets() []target {
 		growth(copies),
 		growth(callsIntoC),
 		growth(systemCalls),
+
+		{39, onHost, "shm: 1 MiB messages, every byte written and read", bandwidth,
+			run(everyByte(messages("shm", bench.OneWay, mib))), run(everyByte(goTCP(bench.OneWay, mib))), atLeast(3)},
 	}
 }

@@ -52,6 +52,7 @@ func TestEveryWorkDeliversItsCount(t *testing.T) {
 			{Work: Read, Via: Messages, Size: 4096}, {Work: Write, Via: Messages, Size: 4096},
 			{Work: Scatter, Via: Messages, Size: 256}, {Work: RoundTrip, Via: Messages, Size: 70_000, Hollow: true},
 			{Work: RoundTrip, Via: Stream, Size: 64}, {Work: OneWay, Via: Stream, Size: 1000},
+			{Work: OneWay, Via: Messages, Size: 70_000, EveryByte: true}, {Work: OneWay, Via: Stream, Size: 1000, EveryByte: true},
 		} {
 			job.Settings.Transport = transport
 			jobs = append(jobs, job)
@@ -140,6 +141,24 @@ func TestAHollowMessageIsStillCheckedForOrderAndLength(t *testing.T) {
 	}
 }
 
+func TestAMessageWrittenOnlyAtItsEndsFailsAPassOfEveryByte(t *testing.T) {
+	address, _ := serve(t)
+	for _, via := range []Via{Messages, TCP} {
+		s, err := Open(t.Context(), address, Job{Work: OneWay, Via: via, Size: 70_000, Conns: 1, Settings: shm, EveryByte: true})
+		require.NoError(t, err)
+		require.NoError(t, s.Connect(t.Context()))
+		switch l := s.active[0].(type) {
+		case *messageLink:
+			l.job.EveryByte = false
+		case *streamLink:
+			l.job.EveryByte = false
+		}
+		_, err = s.Pass(t.Context(), Limit{Count: 1})
+		require.ErrorContains(t, err, "one number throughout", via)
+		require.NoError(t, s.Close())
+	}
+}
+
 func TestAScatteredReadOfTheWrongBlockFailsThePass(t *testing.T) {
 	address, _ := serve(t)
 	s, err := Open(t.Context(), address, Job{Work: Scatter, Via: Messages, Size: 64, Conns: 1, Settings: shm})
@@ -192,6 +211,7 @@ func TestTheServerRefusesBadRequestsAndGoesOn(t *testing.T) {
 		job(`"size":64,"procs":-1`):                     "GOMAXPROCS",
 		job(`"size":64,"conns":1,"rate":5`):             "only for round trips",
 		job(`"size":64,"via":"stream","hollow":true`):   "cannot be hollow",
+		job(`"size":65,"every_byte":true`):              "multiple of 8",
 		job(`"size":64,"work":"x"`):                     "cannot do",
 		job(`"size":64,"settings":{"transport":"ipx"}`): "ipx",
 	} {

@@ -79,6 +79,8 @@ type Job struct {
 	// not checked, and a message over 64 KiB, which travels by reads, is checked by its length and
 	// by a sequence number in its header. Other messages are checked as always.
 	Hollow bool `json:"hollow,omitempty"`
+	// EveryByte has the sender of one-way messages write all of each, and the receiver check all of it.
+	EveryByte bool `json:"every_byte,omitempty"`
 }
 
 // largestFrame is the longest message that travels without a one-sided operation.
@@ -119,6 +121,8 @@ func (j Job) Validate() error {
 		return errors.New("a rate is only for round trips on one connection")
 	case j.Hollow && (j.Via != Messages || j.Work == Batched && j.stampsHeader(j.Size)):
 		return fmt.Errorf("%v cannot be hollow, since it has no header to hold a number", j)
+	case j.EveryByte && (j.Work != OneWay || j.Hollow || j.Size%stampSize != 0):
+		return fmt.Errorf("every byte is checked only in one-way messages that are not hollow, of a multiple of %d bytes", stampSize)
 	}
 	return nil
 }

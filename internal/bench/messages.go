@@ -30,6 +30,9 @@ func (l *messageLink) send(ctx context.Context, size int, last bool) error {
 func (l *messageLink) stampAndSend(ctx context.Context, b buffer.Buffer, last bool) error {
 	message := b.Bytes()
 	l.sent.stamp(message, last)
+	if l.job.EveryByte {
+		fill(message)
+	}
 	if l.job.stampsHeader(len(message)) {
 		return l.sendWithHeader(ctx, message[:stampSize], b)
 	}
@@ -46,6 +49,9 @@ func (l *messageLink) sendWithHeader(ctx context.Context, stamp []byte, b buffer
 func (l *messageLink) check(m buffer.Buffer, size int) (last bool, err error) {
 	if l.job.stampsHeader(size) && m.Len() == size {
 		return l.got.check(m.Header(), stampSize)
+	}
+	if l.job.EveryByte {
+		return l.got.checkFilled(m.Bytes(), size)
 	}
 	return l.got.check(m.Bytes(), size)
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"sync/atomic"
@@ -43,6 +44,22 @@ func (s *sequence) check(message []byte, size int) (last bool, err error) {
 	}
 	*s++
 	return head&lastBit != 0, nil
+}
+
+// fill repeats a message's first stamp to its end. It copies from the first page, which stays in
+// the cache, so that it costs little more than the writing.
+func fill(message []byte) {
+	for n := stampSize; n < len(message); {
+		n += copy(message[n:], message[:min(n, 4096)])
+	}
+}
+
+// checkFilled is check for a message that went through fill. It reads every byte.
+func (s *sequence) checkFilled(message []byte, size int) (last bool, err error) {
+	if len(message) == size && !bytes.Equal(message[stampSize:], message[:size-stampSize]) {
+		return false, fmt.Errorf("message %d does not hold one number throughout", *s)
+	}
+	return s.check(message, size)
 }
 
 // A pass is one connection's share of a measurement.

@@ -54,6 +54,9 @@ func (l *streamLink) drive(ctx context.Context, p *pass) error {
 	for last := false; !last; {
 		last = p.next()
 		l.sent.stamp(message, last)
+		if l.job.EveryByte {
+			fill(message)
+		}
 		if _, err := l.Write(message); err != nil {
 			return err
 		}
@@ -86,6 +89,13 @@ func (l *streamLink) receive(message []byte) (last bool, err error) {
 	if _, err := io.ReadFull(l.Conn, message); err != nil {
 		return false, err
 	}
+	return l.check(message)
+}
+
+func (l *streamLink) check(message []byte) (last bool, err error) {
+	if l.job.EveryByte {
+		return l.got.checkFilled(message, len(message))
+	}
 	return l.got.check(message, len(message))
 }
 
@@ -116,7 +126,7 @@ func (l *streamLink) sink() error {
 		}
 		unread := l.memory[:held+n]
 		for ; len(unread) >= size; unread = unread[size:] {
-			if last, err = l.got.check(unread[:size], size); err != nil {
+			if last, err = l.check(unread[:size]); err != nil {
 				return err
 			}
 		}
