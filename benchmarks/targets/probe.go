@@ -40,6 +40,7 @@ var (
 	lateness     = metric{"lateness", "ns"} // of the median paced request
 	memory       = metric{"memory", "KiB"}
 	resident     = metric{"resident", "KiB"}
+	serverMemory = metric{"server-memory", "KiB"} // private and shared
 	fds          = metric{"descriptors", ""}
 	goroutines   = metric{"goroutines", ""}
 )
@@ -192,11 +193,14 @@ func sampleOf(r bench.Result) sample {
 	return s
 }
 
-// idleSession measures a job that has only idle connections.
-func idleSession(transport string, usual int, measure func(context.Context, *rig, *bench.Session) (sample, error)) *probe {
+// idle is a job that has only idle connections.
+func idle(transport string, conns int) bench.Job {
+	return onConns(0, besideIdle(conns, messages(transport, bench.RoundTrip, 64)))
+}
+
+func idleSession(usual bench.Job, measure func(context.Context, *rig, *bench.Session) (sample, error)) *probe {
 	return &probe{name: "Verbena", take: func(ctx context.Context, r *rig) (sample, error) {
-		job := besideIdle(r.crowd(usual), messages(transport, bench.RoundTrip, 64))
-		job.Conns = 0
+		job := besideIdle(r.crowd(usual.Idle), usual)
 		return withServer(ctx, bench.RoleJobs, func(address string) (sample, error) {
 			session, err := bench.Open(ctx, address, job)
 			if err != nil {
@@ -208,8 +212,8 @@ func idleSession(transport string, usual int, measure func(context.Context, *rig
 	}}
 }
 
-func idleProbe(transport string, conns int) *probe {
-	return idleSession(transport, conns, func(ctx context.Context, r *rig, s *bench.Session) (sample, error) {
+func idleProbe(job bench.Job) *probe {
+	return idleSession(job, func(ctx context.Context, r *rig, s *bench.Session) (sample, error) {
 		if err := s.Connect(ctx); err != nil {
 			return nil, err
 		}
@@ -223,8 +227,8 @@ func idleProbe(transport string, conns int) *probe {
 }
 
 // footprintProbe charges the connections with all that an endpoint gains after Open.
-func footprintProbe(transport string, conns int) *probe {
-	return idleSession(transport, conns, func(ctx context.Context, r *rig, s *bench.Session) (sample, error) {
+func footprintProbe(job bench.Job) *probe {
+	return idleSession(job, func(ctx context.Context, r *rig, s *bench.Session) (sample, error) {
 		clientBefore, serverBefore, err := s.Footprints(ctx)
 		if err != nil {
 			return nil, err
@@ -234,10 +238,12 @@ func footprintProbe(transport string, conns int) *probe {
 		}
 		client, server, err := s.Footprints(ctx)
 		client, server = client.Since(clientBefore), server.Since(serverBefore)
-		each := func(a, b int64) float64 { return float64(max(a, b)) / float64(r.crowd(conns)) }
+		conns := float64(r.crowd(job.Idle))
+		each := func(a, b int64) float64 { return float64(max(a, b)) / conns }
 		return sample{
 			memory: each(client.Memory, server.Memory) / kib, resident: each(client.Resident, server.Resident) / kib,
 			fds: each(client.FDs, server.FDs), goroutines: each(client.Goroutines, server.Goroutines),
+			serverMemory: float64(server.Held) / conns / kib,
 		}, err
 	})
 }

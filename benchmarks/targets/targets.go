@@ -105,6 +105,11 @@ func everyByte(job bench.Job) bench.Job {
 	return job
 }
 
+func apart(job bench.Job) bench.Job {
+	job.Apart = true
+	return job
+}
+
 // allTargets lists the targets by row. Those that share a probe share its measurements.
 func allTargets() []target {
 	probes := make(map[bench.Job]*probe)
@@ -123,7 +128,7 @@ func allTargets() []target {
 		sleepingPing      = run(neverSpin(ping))
 		tcpBulk           = run(goTCP(bench.OneWay, 64*kib))
 		ucxRate, grpcMany = ucx("tag_bw", 64), calls(grpcOnTCP, 64)
-		crowd             = footprintProbe("shm", 10_000)
+		crowd             = footprintProbe(idle("shm", 10_000))
 		modelPingpong     = pingpong(model(64))
 	)
 	modelled := func(row int, work string, m metric, kind bench.Work, program string, size int, b bound) target {
@@ -191,11 +196,12 @@ func allTargets() []target {
 		{19, onRDMA, "rdma: calls into C a 64 B message", cCalls, rdma(bench.OneWay, 64), nil, atMost(0.25)},
 		{20, onHost, "shm: completion events an acknowledging call", eventsPerAck, sleepingPing, nil, atLeast(32)},
 		{20, onRDMA, "rdma: completion events an acknowledging call", eventsPerAck, run(neverSpin(rdmaPing)), nil, atLeast(32)},
-		{21, onHost, "shm: CPU with 1,000 idle connections", cpuShare, idleProbe("shm", 1000), nil, atMost(1)},
+		{21, onHost, "shm: CPU with 1,000 idle connections", cpuShare, idleProbe(idle("shm", 1000)), nil, atMost(1)},
 		{22, onHost, "shm: heap, stacks and pools a connection, of 10,000", memory, crowd, nil, atMost(16)},
 		{22, onHost, "shm: resident memory, with the queues", resident, crowd, nil, atMost(32)},
 		{22, onHost, "shm: descriptors a connection", fds, crowd, nil, atMost(1)},
 		{22, onHost, "shm: goroutines a connection", goroutines, crowd, nil, atMost(0)},
+		{22, onHost, "shm: server's memory an idle peer process, of 48", serverMemory, footprintProbe(apart(idle("shm", 48))), nil, atMost(256)},
 
 		{23, onModel, "model: 64 B round trip, mean", mean, modelProbe(bench.RoundTrip, 64), modelPingpong, atMost(1.4)},
 		{23, onModel, "model: the same, on the verbs layer", mean, ourPingpong(model(64)), modelPingpong, atMost(1.4)},

@@ -99,6 +99,34 @@ func TestASecondProcessServesATimedPassAndItsFootprint(t *testing.T) {
 	require.NoError(t, second.Close())
 }
 
+func TestIdleConnectionsApartComeFromProcessesOfTheirOwn(t *testing.T) {
+	address, outcomes := serve(t)
+	s, err := Open(t.Context(), address, Job{Work: RoundTrip, Via: Messages, Size: 64, Idle: 3, Apart: true, Settings: shm})
+	require.NoError(t, err)
+	require.NoError(t, s.Connect(t.Context()))
+	require.Zero(t, s.carrier.(*endpoint).Stats().ConnsOpened)
+	require.NoError(t, s.Close())
+	require.NoError(t, <-outcomes)
+	require.Len(t, s.peers, 3)
+	for _, peer := range s.peers {
+		require.True(t, peer.command.ProcessState.Success())
+	}
+}
+
+func TestSharedMemoryIsHeldEvenIfUntouched(t *testing.T) {
+	const size = 256 << 20
+	for flag, want := range map[int]int64{syscall.MAP_SHARED: size, syscall.MAP_PRIVATE: 0} {
+		before, err := heldMemory()
+		require.NoError(t, err)
+		memory, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ, flag|syscall.MAP_ANONYMOUS)
+		require.NoError(t, err)
+		after, err := heldMemory()
+		require.NoError(t, err)
+		require.NoError(t, syscall.Munmap(memory))
+		require.InDelta(t, want, after-before, size/4)
+	}
+}
+
 func TestACancelledClientLeavesTheServerFreeForTheNext(t *testing.T) {
 	address, outcomes := serve(t)
 	for _, via := range []Via{Messages, Stream, TCP} {

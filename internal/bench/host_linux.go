@@ -1,8 +1,11 @@
 package bench
 
 import (
+	"bufio"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +35,31 @@ func residentAndFDs() (resident, fds int64, err error) {
 	}
 	open, err := os.ReadDir("/proc/self/fd")
 	return resident * int64(os.Getpagesize()), int64(len(open)), err
+}
+
+// heldMemory counts a shared mapping at its full size. Its pages may have been allocated, by
+// fallocate or by the peer, without ever becoming resident in this process.
+func heldMemory() (int64, error) {
+	smaps, err := os.Open("/proc/self/smaps")
+	if err != nil {
+		return 0, err
+	}
+	defer smaps.Close()
+	var held, size int64
+	lines := bufio.NewScanner(smaps)
+	for lines.Scan() {
+		key, value, _ := strings.Cut(lines.Text(), ":")
+		kib, _ := strconv.ParseInt(strings.Trim(value, " kB"), 10, 64) // not every line has a size
+		switch {
+		case key == "Size":
+			size = kib
+		case key == "Anonymous":
+			held += kib
+		case key == "VmFlags" && strings.Contains(value, " ms"): // may share
+			held += size
+		}
+	}
+	return held << 10, lines.Err()
 }
 
 func mapMemory(n int) ([]byte, error) {

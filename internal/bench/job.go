@@ -81,6 +81,8 @@ type Job struct {
 	Hollow bool `json:"hollow,omitempty"`
 	// EveryByte has the sender of one-way messages write all of each, and the receiver check all of it.
 	EveryByte bool `json:"every_byte,omitempty"`
+	// Apart has the client make each idle connection from a new process, as by Spawn.
+	Apart bool `json:"apart,omitempty"`
 }
 
 // largestFrame is the longest message that travels without a one-sided operation.

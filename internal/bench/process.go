@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"time"
 )
@@ -29,13 +30,15 @@ type Process struct {
 }
 
 // Spawn starts a second process in a role. The program's main must call Assume first.
-func Spawn(ctx context.Context, role string) (*Process, error) {
+func Spawn(ctx context.Context, role string) (*Process, error) { return spawn(ctx, role) }
+
+func spawn(ctx context.Context, role string, env ...string) (*Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("start a second process: %w", err)
 	}
 	p := &Process{command: exec.CommandContext(ctx, self)}
-	p.command.Env = append(os.Environ(), roleVariable+"="+role)
+	p.command.Env = slices.Concat(os.Environ(), env, []string{roleVariable + "=" + role})
 	p.command.Stderr = os.Stderr
 	p.command.Cancel = func() error { return p.stdin.Close() }
 	p.command.WaitDelay = 5 * time.Second
@@ -70,16 +73,19 @@ func (p *Process) Close() error {
 // A Role listens on loopback, announces the address, and serves until ctx ends.
 type Role func(ctx context.Context, announce func(net.Addr)) error
 
-// Assume returns at once, unless Spawn started this process: then it plays RoleJobs or one of the
-// further roles, and exits.
+// Assume returns at once, unless Spawn started this process: then it plays a role of this package
+// or one of the further ones, and exits.
 func Assume(further map[string]Role) {
 	name := os.Getenv(roleVariable)
 	if name == "" {
 		return
 	}
 	role := further[name]
-	if name == RoleJobs {
+	switch name {
+	case RoleJobs:
 		role = ServeJobs
+	case roleIdlePeer:
+		role = playIdlePeer
 	}
 	if role == nil {
 		fmt.Fprintf(os.Stderr, "%s=%s is not a role of this program; unset it\n", roleVariable, name)

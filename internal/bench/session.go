@@ -23,6 +23,7 @@ type Session struct {
 	address string // of the server's listener for the job
 	idle    []link
 	active  []link
+	peers   []*Process // which hold the idle connections of a job that is Apart
 	undo    []func()
 	failed  bool
 }
@@ -116,9 +117,15 @@ func (s *Session) explain(ctx context.Context, err error) error {
 	return err
 }
 
-// Connect makes the job's connections, and starts its busy goroutines.
+// Connect makes the job's connections, and starts its busy goroutines. The processes of a job that
+// is Apart end with ctx.
 func (s *Session) Connect(ctx context.Context) (err error) {
-	if s.idle, err = s.dial(ctx, stepIdle, s.job.Idle, s.job.greeting()); err != nil {
+	if s.job.Apart {
+		err = s.spawnIdlePeers(ctx)
+	} else {
+		s.idle, err = s.dial(ctx, stepIdle, s.job.Idle, s.job.greeting())
+	}
+	if err != nil {
 		return err
 	}
 	if s.active, err = s.dial(ctx, stepActive, s.job.Conns, s.job); err != nil {
@@ -146,7 +153,7 @@ func (s *Session) dial(ctx context.Context, kind step, n int, job Job) ([]link, 
 		}
 		var err error
 		if links[i], err = s.carrier.dial(dialing, s.address, job); err == nil && kind == stepIdle {
-			err = links[i].drive(dialing, &pass{quota: 1, times: new(Histogram)})
+			err = greet(dialing, links[i])
 		}
 		if err != nil {
 			fail(err)
@@ -157,6 +164,11 @@ func (s *Session) dial(ctx context.Context, kind step, n int, job Job) ([]link, 
 	}
 	_, err := s.await(ctx)
 	return links, err
+}
+
+// greet does the one round trip of an idle connection.
+func greet(ctx context.Context, l link) error {
+	return l.drive(ctx, &pass{quota: 1, times: new(Histogram)})
 }
 
 // Path describes the first active connection. It is zero for Go's TCP.
@@ -256,6 +268,9 @@ func (s *Session) Close() error {
 		errs = append(errs, s.control.ask(request{Step: stepClose}))
 	}
 	errs = append(errs, closeLinks(append(s.active, s.idle...)))
+	for _, peer := range s.peers {
+		errs = append(errs, peer.Close())
+	}
 	if s.carrier != nil {
 		errs = append(errs, s.carrier.Close())
 	}

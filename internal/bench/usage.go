@@ -37,13 +37,17 @@ func readUsage(c carrier) Usage {
 type Footprint struct {
 	Memory     int64 // heap, stacks and pools
 	Resident   int64 // with the built-in device's queues
+	Held       int64 // resident private memory, and all of each shared mapping
 	FDs        int64
 	Goroutines int64
 }
 
 // Since gives the growth from an earlier reading.
 func (f Footprint) Since(before Footprint) Footprint {
-	return Footprint{f.Memory - before.Memory, f.Resident - before.Resident, f.FDs - before.FDs, f.Goroutines - before.Goroutines}
+	return Footprint{
+		f.Memory - before.Memory, f.Resident - before.Resident, f.Held - before.Held,
+		f.FDs - before.FDs, f.Goroutines - before.Goroutines,
+	}
 }
 
 func readFootprint(c carrier) (Footprint, error) {
@@ -55,7 +59,9 @@ func readFootprint(c carrier) (Footprint, error) {
 		Goroutines: int64(runtime.NumGoroutine()),
 	}
 	var err error
-	f.Resident, f.FDs, err = residentAndFDs()
+	if f.Resident, f.FDs, err = residentAndFDs(); err == nil {
+		f.Held, err = heldMemory()
+	}
 	return f, err
 }
 
