@@ -3,62 +3,34 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"net"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-
-	"github.com/verbena-rdma/verbena/channel"
 )
 
-const loopback = "127.0.0.1:0"
-
-func openSHM() (*channel.Endpoint, error) {
-	return channel.Open(&channel.Config{Transport: channel.SHM})
-}
-
-var grpcOnTCP = framework{
-	name: "gRPC on TCP",
-	serve: func(ctx context.Context, announce func(net.Addr)) error {
-		listener, err := net.Listen("tcp", loopback)
-		if err != nil {
-			return err
-		}
-		return serveGRPC(ctx, listener, announce)
-	},
-	dial: func(_ context.Context, address string) (caller, func() error, error) { return dialGRPC(address) },
-}
-
-var grpcOnVerbena = framework{
-	name: "gRPC on Verbena",
-	serve: func(ctx context.Context, announce func(net.Addr)) error {
-		ep, err := openSHM()
-		if err != nil {
-			return err
-		}
-		defer ep.Close()
-		listener, err := ep.ListenStream(loopback)
-		if err != nil {
-			return err
-		}
-		return serveGRPC(ctx, listener, announce)
-	},
-	dial: func(_ context.Context, address string) (caller, func() error, error) {
-		ep, err := openSHM()
-		if err != nil {
-			return nil, nil, err
-		}
-		call, closeClient, err := dialGRPC(address, grpc.WithContextDialer(
-			func(ctx context.Context, address string) (net.Conn, error) {
-				return ep.DialContext(ctx, "tcp", address)
-			}))
-		if err != nil {
-			return nil, nil, errors.Join(err, ep.Close())
-		}
-		return call, func() error { return errors.Join(closeClient(), ep.Close()) }, nil
-	},
+// grpcOn is stock grpc-go, with one connection for all callers.
+func grpcOn(n network) framework {
+	return framework{
+		name: "gRPC on " + n.name,
+		serve: func(ctx context.Context, announce func(net.Addr)) error {
+			server := grpc.NewServer()
+			server.RegisterService(&echoService, nil)
+			context.AfterFunc(ctx, server.Stop)
+			return n.serve(ctx, announce, server.Serve)
+		},
+		dial: func(_ context.Context, address string) (caller, func() error, error) {
+			if n == plainTCP {
+				return dialGRPC(address) // with gRPC's own dialer
+			}
+			return n.client(func(dial dialFunc) (caller, func() error, error) {
+				return dialGRPC(address, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+					return dial(ctx, "tcp", address)
+				}))
+			})
+		},
+	}
 }
 
 // echoService is what protoc would generate for a method that takes and returns bytes.
@@ -71,17 +43,6 @@ var echoService = grpc.ServiceDesc{
 			return message, decode(message)
 		},
 	}},
-}
-
-func serveGRPC(ctx context.Context, listener net.Listener, announce func(net.Addr)) error {
-	server := grpc.NewServer()
-	server.RegisterService(&echoService, nil)
-	context.AfterFunc(ctx, server.Stop)
-	announce(listener.Addr())
-	if err := server.Serve(listener); ctx.Err() == nil {
-		return err
-	}
-	return nil
 }
 
 func dialGRPC(address string, options ...grpc.DialOption) (caller, func() error, error) {

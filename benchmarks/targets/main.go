@@ -43,13 +43,18 @@ type options struct {
 }
 
 // roles are what a second process can serve, besides plain jobs.
-var roles = map[string]bench.Role{
-	grpcOnTCP.name: grpcOnTCP.serve, grpcOnVerbena.name: grpcOnVerbena.serve, rpcOnVerbena.name: rpcOnVerbena.serve,
-	profiledJobs: serveProfiledJobs,
+func roles() map[string]bench.Role {
+	all := map[string]bench.Role{profiledJobs: serveProfiledJobs, rpcOnVerbena.name: rpcOnVerbena.serve}
+	for _, n := range networks {
+		for _, f := range []framework{grpcOn(n)} {
+			all[f.name] = f.serve
+		}
+	}
+	return all
 }
 
 func main() {
-	bench.Assume(roles)
+	bench.Assume(roles())
 	var o options
 	flag.StringVar(&o.rows, "rows", "", "the `rows` to measure, as in 1,4-6 (default all)")
 	flag.StringVar(&o.where, "where", "", "measure only what runs in one `place`: host, model or rdma")

@@ -6,13 +6,14 @@ import (
 	"errors"
 	"net"
 
+	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/rpc"
 )
 
 var rpcOnVerbena = framework{name: "Verbena's rpc", serve: serveRPC, dial: dialRPC}
 
 func serveRPC(ctx context.Context, announce func(net.Addr)) error {
-	ep, err := openSHM()
+	ep, err := open(channel.SHM)
 	if err != nil {
 		return err
 	}
@@ -37,7 +38,7 @@ func serveRPC(ctx context.Context, announce func(net.Addr)) error {
 }
 
 func dialRPC(_ context.Context, address string) (caller, func() error, error) {
-	ep, err := openSHM()
+	ep, err := open(channel.SHM)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -127,7 +127,8 @@ func allTargets() []target {
 		rdmaPing          = messages("rdma", bench.RoundTrip, 64)
 		sleepingPing      = run(neverSpin(ping))
 		tcpBulk           = run(goTCP(bench.OneWay, 64*kib))
-		ucxRate, grpcMany = ucx("tag_bw", 64), calls(grpcOnTCP, 64)
+		ucxRate           = ucx("tag_bw", 64)
+		grpcOne, grpcMany = calls(grpcOn(plainTCP), 1), calls(grpcOn(plainTCP), 64)
 		crowd             = footprintProbe(idle("shm", 10_000))
 		modelPingpong     = pingpong(model(64))
 	)
@@ -163,8 +164,8 @@ func allTargets() []target {
 		{6, onHost, "shm: 1 MiB messages", bandwidth, shm(bench.OneWay, mib), ucx("tag_bw", mib), atLeast(2)},
 		{6, onHost, "shm: 64 MiB from the user's memory", bandwidth, shm(bench.OwnMemory, 64*mib), ucx("tag_bw", 64*mib), atLeast(0.9)},
 		{7, onHost, "shm: net.Conn, 64 KiB writes", bandwidth, run(via(bench.Stream, messages("shm", bench.OneWay, 64*kib))), tcpBulk, atLeast(4)},
-		{8, onHost, "shm: gRPC unary calls, 1 caller", rate, calls(grpcOnVerbena, 1), calls(grpcOnTCP, 1), atLeast(2)},
-		{8, onHost, "shm: gRPC unary calls, 64 callers", rate, calls(grpcOnVerbena, 64), grpcMany, atLeast(1)},
+		{8, onHost, "shm: gRPC unary calls, 1 caller", rate, calls(grpcOn(shmStreams), 1), grpcOne, atLeast(2)},
+		{8, onHost, "shm: gRPC unary calls, 64 callers", rate, calls(grpcOn(shmStreams), 64), grpcMany, atLeast(1)},
 		{9, onHost, "shm: rpc calls of 64 B, 64 callers", rate, calls(rpcOnVerbena, 64), grpcMany, atLeast(30)},
 		{10, onHost, "shm: row 1 beside 5,000 idle connections", median, run(besideIdle(5000, ping)), run(ping), atMost(1.2)},
 		{11, onHost, "shm: round trip p99, every core busy", p99, run(besideBusy(0, ping)), run(besideBusy(0, tcpPing)), atMost(1.1)},
@@ -220,6 +221,10 @@ func allTargets() []target {
 
 		{28, onHost, "shm: row 1, second worst of 20 new pairs", median, secondWorstProbe(ping, 20), run(tcpPing), atMost(1.0 / 5)},
 		{28, onRDMA, "shm: row 1 where the rdma rows run", median, run(ping), run(spinning(3*time.Millisecond, ping)), atMost(1.5)},
+
+		{30, onHost, "tcp: gRPC unary calls, 1 caller", rate, calls(grpcOn(tcpStreams), 1), grpcOne, atLeast(0.95)},
+		{30, onHost, "tcp: gRPC unary calls, 64 callers", rate, calls(grpcOn(tcpStreams), 64), grpcMany, atLeast(0.95)},
+
 		lightLoad("shm", 1000),
 		lightLoad("shm", 10_000),
 		lightLoad("tcp", 1000),

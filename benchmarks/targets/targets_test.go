@@ -26,7 +26,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the files in testdata")
 
 func TestMain(m *testing.M) {
-	bench.Assume(roles)
+	bench.Assume(roles())
 	rpctest.StopDefaultPool()
 	goleak.VerifyTestMain(m)
 }
@@ -40,12 +40,12 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 31)
+	require.Len(t, all, 32)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
 	require.Equal(t, []int{2, 11}, rowsOf(chosen))
-	for _, bad := range [][2]string{{"0", ""}, {"30", ""}, {"99", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
+	for _, bad := range [][2]string{{"0", ""}, {"33", ""}, {"99", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
 		_, err := choose(allTargets(), bad[0], bad[1])
 		require.Error(t, err, bad)
 	}
@@ -153,7 +153,11 @@ func TestBunchedRequestsAreRefused(t *testing.T) {
 }
 
 func TestEachFrameworkAnswersItsCallers(t *testing.T) {
-	for _, f := range []framework{grpcOnTCP, grpcOnVerbena, rpcOnVerbena} {
+	frameworks := []framework{rpcOnVerbena}
+	for _, n := range networks {
+		frameworks = append(frameworks, grpcOn(n))
+	}
+	for _, f := range frameworks {
 		s, err := calls(f, 4).take(t.Context(), &rig{quick: true})
 		require.NoError(t, err, f.name)
 		require.Positive(t, s[rate])
