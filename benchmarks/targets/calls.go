@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,11 +20,14 @@ const callSize = 64
 // A caller makes one call, whose request and reply carry a number. It is safe from many goroutines.
 type caller func(ctx context.Context, number uint64) error
 
-// A framework is one way to make calls, all over one connection.
+// A framework is one way to make calls.
 type framework struct {
 	name  string
 	serve bench.Role
 	dial  func(ctx context.Context, address string) (call caller, hangUp func() error, err error)
+
+	replySize int // if it is not callSize
+	maxCalls  int // if not 0, a caller stops after that many, even with time left
 }
 
 func checkReply(reply []byte, number uint64) error {
@@ -34,20 +39,23 @@ func checkReply(reply []byte, number uint64) error {
 
 func calls(f framework, callers int) *probe {
 	return &probe{name: f.name, take: func(ctx context.Context, r *rig) (sample, error) {
-		return withServer(ctx, f.name, func(address string) (s sample, err error) {
+		return withServer(ctx, f.name, func(address string) (sample, error) {
 			call, closeClient, err := f.dial(ctx, address)
 			if err != nil {
 				return nil, err
 			}
-			if _, err = callFor(ctx, call, callers, r.duration(hostTime)/5); err == nil {
-				s, err = callFor(ctx, call, callers, r.duration(hostTime))
+			var perSecond float64
+			duration, most := r.duration(hostTime), cmp.Or(r.crowd(f.maxCalls), math.MaxInt)
+			if _, err = callFor(ctx, call, callers, duration/5, most/5); err == nil {
+				perSecond, err = callFor(ctx, call, callers, duration, most)
 			}
-			return s, errors.Join(err, closeClient())
+			return rateSample(perSecond, cmp.Or(f.replySize, callSize)), errors.Join(err, closeClient())
 		})
 	}}
 }
 
-func callFor(limited context.Context, call caller, callers int, duration time.Duration) (sample, error) {
+// callFor has each caller call at least once, and until the time is up or it has made most calls.
+func callFor(limited context.Context, call caller, callers int, duration time.Duration, most int) (perSecond float64, err error) {
 	// The calls get no deadline, which every framework would send along and set a timer for.
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(limited))
 	defer fail(nil)
@@ -60,7 +68,7 @@ func callFor(limited context.Context, call caller, callers int, duration time.Du
 	for id := range uint64(callers) {
 		running.Go(func() {
 			var done uint64
-			for ; done == 0 || !stop.Load(); done++ {
+			for ; done == 0 || done < uint64(most) && !stop.Load(); done++ {
 				if err := call(ctx, id<<48|done); err != nil {
 					fail(err)
 					return
@@ -70,5 +78,5 @@ func callFor(limited context.Context, call caller, callers int, duration time.Du
 		})
 	}
 	running.Wait()
-	return rateSample(float64(total.Load())/time.Since(began).Seconds(), callSize), context.Cause(ctx)
+	return float64(total.Load()) / time.Since(began).Seconds(), context.Cause(ctx)
 }

@@ -46,7 +46,7 @@ type options struct {
 func roles() map[string]bench.Role {
 	all := map[string]bench.Role{profiledJobs: serveProfiledJobs, rpcOnVerbena.name: rpcOnVerbena.serve}
 	for _, n := range networks {
-		for _, f := range []framework{grpcOn(n)} {
+		for _, f := range []framework{grpcOn(n), httpOn(n, httpEcho)} {
 			all[f.name] = f.serve
 		}
 	}

@@ -153,6 +153,20 @@ func allTargets() []target {
 		limit.Floor = 0.1
 		return target{38, onModel, fmt.Sprintf("model: 4KiB on 1,000 connections, %s", c), c.both(), many, one, limit}
 	}
+	// web gives the targets of one HTTP workload, which share their peer.
+	web := func(text string, m metric, work httpWork, callers int) func(row int, n network, least float64) target {
+		peer := calls(httpOn(plainTCP, work), callers)
+		return func(row int, n network, least float64) target {
+			return target{row, onHost, fmt.Sprintf("%s: net/http, %s", n.transport, text), m, calls(httpOn(n, work), callers), peer, atLeast(least)}
+		}
+	}
+	var (
+		webOne       = web("64 B, 1 caller", rate, httpEcho, 1)
+		webMany      = web("64 B, 64 callers", rate, httpEcho, 64)
+		webBody      = web("1 MiB bodies", bandwidth, httpBody, 1)
+		webFile      = web("a served file of 16 MiB", bandwidth, httpFile, 1)
+		webReconnect = web("a connection for each request", rate, httpReconnect, 1)
+	)
 	huge := sends(26, 16*mib, atLeast(0.9))
 	return []target{
 		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 40)},
@@ -222,8 +236,18 @@ func allTargets() []target {
 		{28, onHost, "shm: row 1, second worst of 20 new pairs", median, secondWorstProbe(ping, 20), run(tcpPing), atMost(1.0 / 5)},
 		{28, onRDMA, "shm: row 1 where the rdma rows run", median, run(ping), run(spinning(3*time.Millisecond, ping)), atMost(1.5)},
 
+		webOne(29, shmStreams, 1.5),
+		webMany(29, shmStreams, 1),
+		webBody(29, shmStreams, 1),
+		webFile(29, shmStreams, 1),
+		webOne(30, tcpStreams, 0.95),
+		webMany(30, tcpStreams, 0.95),
+		webBody(30, tcpStreams, 0.95),
+		webFile(30, tcpStreams, 0.95),
 		{30, onHost, "tcp: gRPC unary calls, 1 caller", rate, calls(grpcOn(tcpStreams), 1), grpcOne, atLeast(0.95)},
 		{30, onHost, "tcp: gRPC unary calls, 64 callers", rate, calls(grpcOn(tcpStreams), 64), grpcMany, atLeast(0.95)},
+		webReconnect(31, shmStreams, 0.5),
+		webReconnect(31, tcpStreams, 0.5),
 
 		lightLoad("shm", 1000),
 		lightLoad("shm", 10_000),

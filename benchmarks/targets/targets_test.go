@@ -40,7 +40,7 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 32)
+	require.Len(t, all, 34)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
@@ -155,7 +155,7 @@ func TestBunchedRequestsAreRefused(t *testing.T) {
 func TestEachFrameworkAnswersItsCallers(t *testing.T) {
 	frameworks := []framework{rpcOnVerbena}
 	for _, n := range networks {
-		frameworks = append(frameworks, grpcOn(n))
+		frameworks = append(frameworks, grpcOn(n), httpOn(n, httpEcho), httpOn(n, httpReconnect), httpOn(n, httpBody), httpOn(n, httpFile))
 	}
 	for _, f := range frameworks {
 		s, err := calls(f, 4).take(t.Context(), &rig{quick: true})
