@@ -133,9 +133,9 @@ type Rejection struct {
 func (p Path) String() string {
 	switch channel.Transport(p.Transport) {
 	case channel.SHM:
-		return "the built-in device, on shared memory"
+		return "shared memory"
 	case channel.TCP:
-		return "the built-in device, on a TCP connection"
+		return "a TCP connection"
 	}
 	return fmt.Sprintf("%s port %d, %s, GID %s, MTU %d", p.Device, p.Port, p.Link, p.GID, p.MTU)
 }

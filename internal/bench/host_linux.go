@@ -1,12 +1,12 @@
 package bench
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,29 +37,35 @@ func residentAndFDs() (resident, fds int64, err error) {
 	return resident * int64(os.Getpagesize()), int64(len(open)), err
 }
 
-// heldMemory counts a shared mapping at its full size. Its pages may have been allocated, by
-// fallocate or by the peer, without ever becoming resident in this process.
+// heldMemory counts every page of a shared mapping that exists. The peer may have allocated it, without
+// its ever becoming resident in this process.
 func heldMemory() (int64, error) {
-	smaps, err := os.Open("/proc/self/smaps")
-	if err != nil {
-		return 0, err
-	}
-	defer smaps.Close()
-	var held, size int64
-	lines := bufio.NewScanner(smaps)
-	for lines.Scan() {
-		key, value, _ := strings.Cut(lines.Text(), ":")
-		kib, _ := strconv.ParseInt(strings.Trim(value, " kB"), 10, 64) // not every line has a size
+	smaps, err := os.ReadFile("/proc/self/smaps")
+	var held, start, end int64
+	for line := range strings.Lines(string(smaps)) {
+		key, value, _ := strings.Cut(line, ":")
 		switch {
-		case key == "Size":
-			size = kib
 		case key == "Anonymous":
-			held += kib
+			kib, _ := strconv.ParseInt(strings.Trim(value, " kB\n"), 10, 64) // the kernel's own format
+			held += kib << 10
 		case key == "VmFlags" && strings.Contains(value, " ms"): // may share
-			held += size
+			held += existingBytes(start, end)
+		case strings.Contains(key, "-"):
+			_, _ = fmt.Sscanf(key, "%x-%x", &start, &end) // likewise
 		}
 	}
-	return held << 10, lines.Err()
+	return held, err
+}
+
+// existingBytes is zero for a range that has been unmapped meanwhile.
+func existingBytes(start, end int64) (n int64) {
+	pageSize := int64(os.Getpagesize())
+	pages := make([]byte, (end-start)/pageSize)
+	_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(start), uintptr(end-start), uintptr(unsafe.Pointer(unsafe.SliceData(pages))))
+	for _, page := range pages {
+		n += int64(page&1) * pageSize
+	}
+	return n
 }
 
 func mapMemory(n int) ([]byte, error) {

@@ -37,7 +37,7 @@ func readUsage(c carrier) Usage {
 type Footprint struct {
 	Memory     int64 // heap, stacks and pools
 	Resident   int64 // with the built-in device's queues
-	Held       int64 // resident private memory, and all of each shared mapping
+	Held       int64 // resident private memory, and the pages of shared mappings
 	FDs        int64
 	Goroutines int64
 }
