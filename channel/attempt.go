@@ -93,9 +93,9 @@ func (b *backend) newNativeLink(path handshake.Path, theirs *wire.Join) (_ link,
 	}
 	var l *shm.Link
 	if theirs != nil {
-		l, err = shard.Accept(theirs, path.Ours.Nonce)
+		l, err = shard.Accept(theirs, path.Ours.Nonce, b.stream)
 	} else {
-		l, err = shard.Dial(path.Meeting, path.Theirs.Nonce)
+		l, err = shard.Dial(path.Meeting, path.Theirs.Nonce, b.stream)
 	}
 	if err != nil {
 		return nil, nil, err

@@ -3,7 +3,8 @@
 // answer. docs/protocol.md has the bytes.
 //
 //	Link      one connection: it joins the parts below, and tears them down
-//	  Outbox  packets that wait to leave or for their answers, under the send lock
+//	  Outbox  packets that wait to leave or for their answers, under the send lock; its
+//	          coalescer decides when messages wait for each other
 //	  remote  exposed memory and one-sided operations, under the send lock
 //	  inflow  the packet that is half received, under the poll lock
 //	Shard     what the links of one reactor share: the completion queue, memory and a Parser

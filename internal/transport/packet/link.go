@@ -33,9 +33,10 @@ type Link struct {
 }
 
 // Init is called first. Links may share a send lock.
-func (l *Link) Init(shard *Shard, medium Medium, sendLock *sync.Mutex, limits transport.Limits) {
+func (l *Link) Init(shard *Shard, medium Medium, sendLock *sync.Mutex, limits transport.Limits, coalescing Coalescing) {
 	l.shard, l.medium, l.sendLock, l.limits = shard, medium, sendLock, limits
 	l.Outbox.link, l.remote.outbox, l.TearDown = l, &l.Outbox, l.tearDown
+	l.Outbox.coalescer.Coalescing = coalescing
 	shard.links.Add(1)
 }
 
@@ -51,6 +52,17 @@ func (l *Link) SetHandler(handler transport.Handler) { l.handler = handler }
 
 // Progress tells the handler that packets have left which had to wait. It needs the send lock.
 func (l *Link) Progress() { l.handler.Progress() }
+
+// flush ends a burst, and sends what it has held back.
+func (l *Link) flush() {
+	l.sendLock.Lock()
+	defer l.sendLock.Unlock()
+	c := &l.Outbox.coalescer
+	c.endBurst()
+	if c.listed = false; c.holding {
+		l.medium.Push(transport.Now)
+	}
+}
 
 // tearDown judges the cause only after the last frame, which may be a Fin that makes the end clean.
 func (l *Link) tearDown() {

@@ -21,6 +21,7 @@ type Outbox struct {
 	FinsReachAtOnce bool
 
 	waiting, awaiting packetList
+	coalescer         coalescer
 	spare             *Packet
 	last, reached     transport.Ticket
 	stats             transport.Stats
@@ -29,7 +30,12 @@ type Outbox struct {
 }
 
 // Next implements transport.Link.
-func (o *Outbox) Next(kind wire.Kind, _ int) *transport.Frame { return &o.enqueue(kind).Frame }
+func (o *Outbox) Next(kind wire.Kind, size int) *transport.Frame {
+	if kind == wire.KindData {
+		o.coalescer.bytes += size
+	}
+	return &o.enqueue(kind).Frame
+}
 
 func (o *Outbox) enqueue(kind wire.Kind) *Packet {
 	p := o.spare
@@ -83,6 +89,9 @@ func (o *Outbox) CountLoan(n int) { o.payloadSent += uint64(n) }
 
 // Pending reports whether a packet waits to leave, and may. A medium's Push calls it first.
 func (o *Outbox) Pending() bool {
+	if o.waiting.first == nil {
+		return false
+	}
 	if o.link.Stopping() {
 		if o.abandonErr != nil {
 			o.abandon(o.abandonErr)
@@ -118,13 +127,41 @@ func (o *Outbox) seal(p *Packet) *Packet {
 		p.size = mem.TotalLen(p.Views) + len(p.Body) - p.HeaderLen
 	}
 	if isFrame(p.Kind) {
-		consumed, window := o.link.handler.Stamp()
-		p.consumed, o.stats.Reported = consumed, consumed
-		if p.Kind == wire.KindCredit {
+		if window := o.stamp(p); p.Kind == wire.KindCredit {
 			p.Control = wire.Control{Length: uint64(window)}
 		}
 	}
 	return p
+}
+
+// stamp gives a frame the credit to return. Credit that has moved shows that our reader got messages.
+func (o *Outbox) stamp(p *Packet) (window int) {
+	if p.consumed, window = o.link.handler.Stamp(); p.consumed != o.stats.Reported {
+		o.stats.Reported = p.consumed
+		o.coalescer.endBurst()
+	}
+	return window
+}
+
+// LonePack is the short path. If all that waits is one pack, and it may leave, LonePack returns its length
+// as a packet. The medium may then call TakePack in place of First and Advance. Otherwise it returns 0.
+func (o *Outbox) LonePack() int {
+	if p := o.waiting.first; o.waiting.len == 1 && p.Kind == wire.KindPack && !p.sealed && !p.Confirm && p.HeaderLen+len(p.Views) == 0 && !o.link.Stopping() {
+		return fixedSize + len(p.Body)
+	}
+	return 0
+}
+
+// TakePack moves the lone pack into the bytes that LonePack asked for.
+func (o *Outbox) TakePack(into []byte) {
+	p := o.waiting.first
+	o.stamp(p)
+	p.size = copy(into[fixedSize:], p.Body)
+	p.putFixed((*[fixedSize]byte)(into))
+	o.payloadSent += uint64(p.size)
+	o.stats.Doorbells++
+	o.waiting = packetList{}
+	o.recycle(p)
 }
 
 // Advance notes that n more bytes of the first packet have left.

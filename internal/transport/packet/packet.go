@@ -38,12 +38,9 @@ func (p *Packet) Unsent() int { return p.HeadLen() + p.size - p.sent }
 
 // AppendHead encodes the head.
 func (p *Packet) AppendHead(dst []byte) []byte {
-	kind := p.Kind
-	if p.Confirm {
-		kind |= confirmBit
-	}
-	dst = binary.LittleEndian.AppendUint64(dst, uint64(p.size)|uint64(p.consumed)<<32)
-	dst = binary.LittleEndian.AppendUint32(dst, uint32(p.HeaderLen)|uint32(p.Flags)<<16|uint32(kind)<<24)
+	var fixed [fixedSize]byte
+	p.putFixed(&fixed)
+	dst = append(dst, fixed[:]...)
 	if hasControl(p.Kind) {
 		dst = p.Control.Append(dst)
 	}
@@ -51,6 +48,15 @@ func (p *Packet) AppendHead(dst []byte) []byte {
 		dst = append(dst, p.Body[len(p.Body)-p.HeaderLen:]...)
 	}
 	return dst
+}
+
+func (p *Packet) putFixed(into *[fixedSize]byte) {
+	kind := p.Kind
+	if p.Confirm {
+		kind |= confirmBit
+	}
+	binary.LittleEndian.PutUint64(into[:], uint64(p.size)|uint64(p.consumed)<<32)
+	binary.LittleEndian.PutUint32(into[8:], uint32(p.HeaderLen)|uint32(p.Flags)<<16|uint32(kind)<<24)
 }
 
 // Payload returns the payload from an offset to the end of the part that holds it, and whether that is

@@ -27,6 +27,7 @@ type Shard struct {
 
 	config  Config
 	channel *completion.Channel
+	flusher flusher
 	links   sync.WaitGroup
 	item    *track.Item
 }
@@ -44,6 +45,9 @@ func (s *Shard) Open(config Config, source Source) (err error) {
 	}
 	if s.Queue, err = s.channel.NewQueue(completion.Config{Waiting: config.Waiting}, d); err != nil {
 		return errors.Join(err, s.channel.Close(), s.Memory.close())
+	}
+	if err := s.flusher.open(config.Reactor); err != nil {
+		return errors.Join(err, s.Queue.Close(), s.channel.Close(), s.Memory.close())
 	}
 	s.item = track.Begin("completion queue")
 	return nil
@@ -68,7 +72,7 @@ func (s *Shard) AddStats(counters *transport.Counters, usage *transport.Usage) {
 func (s *Shard) Close() error {
 	s.links.Wait()
 	s.item.End()
-	err := errors.Join(s.Queue.Close(), s.channel.Close())
+	err := errors.Join(s.flusher.close(), s.Queue.Close(), s.channel.Close())
 	s.Queue.Lock()
 	defer s.Queue.Unlock()
 	return errors.Join(err, s.Memory.close())

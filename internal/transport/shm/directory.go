@@ -59,7 +59,7 @@ func (d *directory) listen() (place, error) {
 }
 
 // dial returns a new link to the server at a place, on the segment that we share with it already if there is one.
-func (d *directory) dial(at place, nonce []byte) (*Link, error) {
+func (d *directory) dial(at place, nonce []byte, stream bool) (*Link, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	p := d.servers[at]
@@ -76,13 +76,13 @@ func (d *directory) dial(at place, nonce []byte) (*Link, error) {
 	e := &p.entry
 	e.links++
 	e.lastID++
-	l := newLink(p, e.lastID)
+	l := newLink(p, e.lastID, stream)
 	l.join = wire.Join{Segment: e.secret.segmentID(), Conn: l.id, Proof: e.secret.proof(l.id, nonce)}
 	return l, nil
 }
 
 // accept returns the server's end of a link.
-func (d *directory) accept(join *wire.Join, nonce []byte) (*Link, error) {
+func (d *directory) accept(join *wire.Join, nonce []byte, stream bool) (*Link, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var err error
@@ -98,7 +98,7 @@ func (d *directory) accept(join *wire.Join, nonce []byte) (*Link, error) {
 		return nil, wire.Violation("it asked to join shared memory that is not its own")
 	}
 	p.entry.links++
-	return newLink(p, join.Conn), nil
+	return newLink(p, join.Conn, stream), nil
 }
 
 // met takes a visitor's segment, or else keeps the reason for its handshake.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/socket"
@@ -18,6 +19,9 @@ import (
 // limits grow a credit window only for long messages, since more short ones in flight would fall out of
 // the cache.
 var limits = transport.Limits{Window: 4 << 20, Growth: 64 << 20}
+
+// coalescing spares a burst of short messages the cache misses of a record each.
+var coalescing = packet.Coalescing{Writes: 64, Within: 64 * time.Microsecond, Bytes: 4 << 10}
 
 // A Link is one connection on a peer's rings. The handshake takes it through these steps:
 //
@@ -33,11 +37,11 @@ type Link struct {
 	lifeline    socket.Lifeline
 }
 
-func newLink(p *peer, id uint32) *Link {
+func newLink(p *peer, id uint32, stream bool) *Link {
 	l := &Link{peer: p, id: id}
 	l.medium = medium{Outbox: &l.Outbox, link: l}
 	l.Outbox.FinsReachAtOnce = true
-	l.Init(&p.shard.Shard, &l.medium, &p.out.mu, limits)
+	l.Init(&p.shard.Shard, &l.medium, &p.out.mu, limits, coalescing.Unless(stream))
 	return l
 }
 
@@ -90,9 +94,15 @@ type medium struct {
 	next    *medium
 }
 
-// Push implements transport.Link. A record costs so little that nothing is held back.
-func (m *medium) Push(transport.Urgency) (poll bool) {
-	return m.Pending() && !m.waiting && m.link.peer.out.push(m)
+// Push implements transport.Link.
+func (m *medium) Push(urgency transport.Urgency) (poll bool) {
+	if !m.Pending() || m.waiting {
+		return false
+	}
+	if held, began := m.Hold(urgency); held {
+		return began
+	}
+	return m.link.peer.out.push(m)
 }
 
 // Detach implements packet.Medium.

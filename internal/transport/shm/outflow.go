@@ -38,7 +38,7 @@ type outflow struct {
 func (o *outflow) push(m *medium) (waits bool) {
 	if o.first == nil {
 		before := o.ring.head
-		done := o.write(m)
+		done := o.writeLonePack(m) || o.write(m)
 		o.announce(before)
 		if done {
 			o.setBacklog(false)
@@ -46,6 +46,22 @@ func (o *outflow) push(m *medium) (waits bool) {
 		}
 	}
 	o.enqueue(m)
+	return true
+}
+
+// writeLonePack is the short path. It reports false, and changes nothing, for anything but one pack that fits.
+func (o *outflow) writeLonePack(m *medium) bool {
+	n := m.LonePack()
+	if n == 0 || idSize+n > maxRecord {
+		return false
+	}
+	record := o.ring.reserve(idSize + n)
+	if record == nil {
+		return false
+	}
+	m.TakePack(record[idSize:])
+	binary.LittleEndian.PutUint32(record, m.link.id)
+	o.ring.publish(bytesRecord, len(record))
 	return true
 }
 
@@ -89,9 +105,12 @@ func (o *outflow) announce(before uint32) {
 }
 
 func (o *outflow) setBacklog(backlog bool) {
-	if backlog == o.backlog.Load() {
-		return
+	if backlog != o.backlog.Load() {
+		o.changeBacklog(backlog)
 	}
+}
+
+func (o *outflow) changeBacklog(backlog bool) {
 	o.backlog.Store(backlog)
 	if backlog {
 		o.ring.control.wantsRoom.Store(1)

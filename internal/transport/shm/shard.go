@@ -48,16 +48,16 @@ func (s *Shard) Listen() (meeting []byte, err error) {
 }
 
 // Dial returns the client's end of a link, from the server's meeting and nonce. The caller must call Start.
-func (s *Shard) Dial(meeting, nonce []byte) (*Link, error) {
+func (s *Shard) Dial(meeting, nonce []byte, stream bool) (*Link, error) {
 	if len(meeting) != placeSize {
 		return nil, wire.Violation("its hello does not say where to share memory")
 	}
-	return s.peers.dial(place(meeting), nonce)
+	return s.peers.dial(place(meeting), nonce, stream)
 }
 
 // Accept returns the server's end of a link, from the client's Join and our nonce. The caller must call Start.
-func (s *Shard) Accept(join *wire.Join, nonce []byte) (*Link, error) {
-	return s.peers.accept(join, nonce)
+func (s *Shard) Accept(join *wire.Join, nonce []byte, stream bool) (*Link, error) {
+	return s.peers.accept(join, nonce, stream)
 }
 
 // Tidy gives back what has been idle for a while. Call it every second or two.

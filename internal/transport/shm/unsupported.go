@@ -27,10 +27,10 @@ func CheckFolder(string) error { return errors.ErrUnsupported }
 func (*Shard) Listen() ([]byte, error) { return nil, errors.ErrUnsupported }
 
 // Dial fails.
-func (*Shard) Dial(_, _ []byte) (*Link, error) { return nil, errors.ErrUnsupported }
+func (*Shard) Dial(_, _ []byte, _ bool) (*Link, error) { return nil, errors.ErrUnsupported }
 
 // Accept fails.
-func (*Shard) Accept(*wire.Join, []byte) (*Link, error) { return nil, errors.ErrUnsupported }
+func (*Shard) Accept(*wire.Join, []byte, bool) (*Link, error) { return nil, errors.ErrUnsupported }
 
 // Join is nil.
 func (*Link) Join() *wire.Join { return nil }

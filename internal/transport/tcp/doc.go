@@ -4,6 +4,5 @@
 //	shard.go   the epoll set of one reactor's sockets, which is polled as a completion queue is
 //	reader.go  from a socket to the parser, with large payloads read into their place
 //	writer.go  from an outbox to its socket, with large payloads written from their place
-//	burst.go   when messages wait to share a write
 //	stream.go  the bare stream; watchdog_linux.go gives it Config.PeerTimeout
 package tcp

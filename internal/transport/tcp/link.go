@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
 	"github.com/verbena-rdma/verbena/internal/socket"
@@ -17,6 +18,9 @@ import (
 
 // limits let a credit window grow as far as the kernel's own buffers do.
 var limits = transport.Limits{LongFrames: true, Window: 4 << 20, Frames: math.MaxInt, Growth: 64 << 20}
+
+// coalescing saves system calls, which cost microseconds whatever they write.
+var coalescing = packet.Coalescing{Writes: 4, Within: 100 * time.Microsecond, Bytes: 60 << 10, DataFrames: true}
 
 // A Link carries one connection's packets on a socket. The handshake takes it through these steps:
 //
@@ -38,8 +42,8 @@ type Link struct {
 // caller must call Start.
 func (s *Shard) NewLink(stream bool) *Link {
 	l := &Link{shard: s, token: s.lastToken.Add(1)}
-	l.writer = writer{Outbox: &l.Outbox, link: l, state: noSocket, mayHold: !stream}
-	l.Init(&s.Shard, &l.writer, &l.sendLock, limits)
+	l.writer = writer{Outbox: &l.Outbox, link: l}
+	l.Init(&s.Shard, &l.writer, &l.sendLock, limits, coalescing.Unless(stream))
 	return l
 }
 

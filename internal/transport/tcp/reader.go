@@ -59,7 +59,6 @@ func (r *reader) read(l *Link) (more bool, errno syscall.Errno, ended bool) {
 			return false, errno, true
 		}
 		race.Received()
-		l.writer.burst.heard()
 		placed := min(n, len(direct))
 		if placed > 0 {
 			r.parser.Filled(&l.Link, placed)

@@ -14,9 +14,6 @@ import (
 // readyPerPoll is how many sockets one poll serves. Epoll takes them in turn.
 const readyPerPoll = 16
 
-// timerToken names the flusher's timer in the epoll set. Links count from 1.
-const timerToken = 0
-
 // A Shard serves the links of one reactor.
 type Shard struct {
 	packet.Shard
@@ -24,7 +21,6 @@ type Shard struct {
 	// gate holds only sockets, and reports it once for each arming. So a poller that leaves the queue
 	// unarmed is not joined by the reactor.
 	gate      *epoll.Set
-	flusher   flusher
 	lastToken atomic.Uint64
 
 	// Guarded by the poll lock.
@@ -35,7 +31,7 @@ type Shard struct {
 // Open returns a shard with no links.
 func Open(config packet.Config) (_ *Shard, err error) {
 	s := &Shard{links: map[uint64]*Link{}}
-	s.flusher.timer, s.reader.parser = -1, &s.Parser
+	s.reader.parser = &s.Parser
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.closeDescriptors())
@@ -47,11 +43,7 @@ func Open(config packet.Config) (_ *Shard, err error) {
 	if s.gate, err = epoll.New(); err != nil {
 		return nil, err
 	}
-	if s.flusher.timer, err = epoll.NewTimer(); err != nil {
-		return nil, err
-	}
-	err = errors.Join(s.sockets.Add(int(s.flusher.timer), epoll.Readable, timerToken), s.gate.Add(s.sockets.FD(), epoll.OneShot, 0))
-	if err != nil {
+	if err := s.gate.Add(s.sockets.FD(), epoll.OneShot, 0); err != nil {
 		return nil, err
 	}
 	if err := s.Shard.Open(config, (*source)(s)); err != nil {
@@ -68,9 +60,6 @@ func (s *Shard) closeDescriptors() (err error) {
 		if set != nil {
 			err = errors.Join(err, set.Close())
 		}
-	}
-	if s.flusher.timer >= 0 {
-		err = errors.Join(err, s.flusher.timer.Close())
 	}
 	return err
 }
@@ -94,8 +83,6 @@ func (s *source) Poll() (busy bool, err error) {
 	for _, event := range ready[:n] {
 		if l := s.links[event.Token]; l != nil {
 			busy = l.serve(event.Events) || busy
-		} else if event.Token == timerToken {
-			s.flusher.flush()
 		}
 	}
 	return busy || n == len(ready), err

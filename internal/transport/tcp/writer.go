@@ -13,7 +13,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/transport/packet"
-	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 const (
@@ -25,65 +24,39 @@ const (
 	maxVectors   = 256
 )
 
-// A writerState says why a writer has packets that it has not written.
-//
-//	                  +--> holding --- enough bytes, the flusher, or Push(Now) --+
-//	flowing --Push----+--> blocked --- the socket is writable -------------------+--> flowing
+// A writerState says whether a writer can write. A blocked one goes on when epoll reports room in its socket.
 type writerState uint8
 
 const (
-	flowing writerState = iota
-	holding
+	noSocket writerState = iota
+	flowing
 	blocked
-	noSocket
 )
 
 // A writer is a link's packet.Medium. The send lock guards it.
 type writer struct {
 	*packet.Outbox
-	link    *Link
-	state   writerState
-	mayHold bool
-	burst   burst
-	held    int  // bytes queued since the last write, roughly
-	listed  bool // with the flusher
+	link  *Link
+	state writerState
 	// written counts all that the socket has taken, and payloadEnd is where its last payload ends.
 	written, payloadEnd uint64
 }
 
-// Next implements transport.Link.
-func (w *writer) Next(kind wire.Kind, size int) *transport.Frame {
-	w.held += size
-	return w.Outbox.Next(kind, size)
-}
-
 // Push implements transport.Link.
 func (w *writer) Push(urgency transport.Urgency) (poll bool) {
-	if !w.Pending() || w.state >= blocked {
+	if !w.Pending() || w.state != flowing {
 		return false
 	}
-	before := w.state
-	if urgency == transport.Soon && w.shouldHold() {
-		w.setState(holding)
-		w.link.shard.flusher.add(w)
-	} else {
-		w.write()
+	if held, began := w.Hold(urgency); held {
+		return began
 	}
-	return before == flowing && w.state != flowing
+	w.write()
+	return w.state == blocked
 }
 
-// shouldHold reports whether the messages that are queued should wait for more.
-func (w *writer) shouldHold() bool {
-	last := w.Last()
-	if !w.mayHold || last == nil || last.Kind != wire.KindData && last.Kind != wire.KindPack {
-		return false
-	}
-	return w.held+len(last.Body) < holdBytes && w.Stats().Unsent < holdPackets && (w.state == holding || w.burst.goesOn())
-}
-
-// resume is called by a poller, when the socket has room or held messages are due.
+// resume is called by a poller, when the socket has room.
 func (w *writer) resume() {
-	if w.state == holding || w.state == blocked {
+	if w.state == blocked {
 		w.write()
 		w.link.Progress()
 	}
@@ -110,8 +83,6 @@ func (w *writer) write() {
 			state = blocked
 		}
 	}
-	w.held = 0
-	w.burst.wrote()
 	w.setState(state)
 }
 
@@ -128,26 +99,18 @@ func (w *writer) advance(n int) {
 	}
 }
 
-// setState has epoll watch a blocked writer, and the completion queue count any that has stalled.
+// setState has epoll watch a blocked writer, and the completion queue count it.
 func (w *writer) setState(state writerState) {
-	before, l := w.state, w.link
-	if state == before {
+	wasBlocked, l := w.state == blocked, w.link
+	if w.state = state; wasBlocked == (state == blocked) {
 		return
 	}
-	w.state = state
-	if state == blocked || before == blocked {
-		events := epoll.Readable
-		if state == blocked {
-			events |= epoll.Writable
-		}
-		_ = l.shard.sockets.Modify(l.socket.FD(), events, l.token) // fails only once the link has stopped reading
+	events, sleepers := epoll.Readable|epoll.Writable, int32(1)
+	if wasBlocked {
+		events, sleepers = epoll.Readable, -1
 	}
-	if before == holding || before == blocked {
-		l.shard.Queue.AddSleepers(-1)
-	}
-	if state == holding || state == blocked {
-		l.shard.Queue.AddSleepers(1)
-	}
+	_ = l.shard.sockets.Modify(l.socket.FD(), events, l.token) // fails only once the link has stopped reading
+	l.shard.Queue.AddSleepers(sleepers)
 }
 
 // Delivered implements transport.Link. It leaves out what the peer's kernel has not acknowledged.
