@@ -61,6 +61,12 @@ func (c *coalescer) countWrite() bool {
 	return c.bursting
 }
 
+// StillHolds is the short path of Hold, for a message that has joined the pack which is being held.
+func (o *Outbox) StillHolds(urgency transport.Urgency) bool {
+	c, last := &o.coalescer, o.waiting.last
+	return c.holding && urgency == transport.Soon && o.waiting.len == 1 && len(last.Body) < c.Bytes && last.Kind == wire.KindPack
+}
+
 // Hold is for a medium's Push, once Pending has said that packets wait. It reports whether they should wait
 // on, and if so whether they have only just begun to. Otherwise the medium writes them.
 func (o *Outbox) Hold(urgency transport.Urgency) (held, began bool) {

@@ -96,7 +96,7 @@ type medium struct {
 
 // Push implements transport.Link.
 func (m *medium) Push(urgency transport.Urgency) (poll bool) {
-	if !m.Pending() || m.waiting {
+	if m.StillHolds(urgency) || !m.Pending() || m.waiting {
 		return false
 	}
 	if held, began := m.Hold(urgency); held {

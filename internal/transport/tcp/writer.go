@@ -44,7 +44,7 @@ type writer struct {
 
 // Push implements transport.Link.
 func (w *writer) Push(urgency transport.Urgency) (poll bool) {
-	if !w.Pending() || w.state != flowing {
+	if w.StillHolds(urgency) || !w.Pending() || w.state != flowing {
 		return false
 	}
 	if held, began := w.Hold(urgency); held {
