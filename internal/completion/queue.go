@@ -137,7 +137,7 @@ func (q *Queue) Poll() {
 		q.poll()
 		q.mu.Unlock()
 	}
-	q.leave(q.waiting.spins())
+	q.leave(q.waiting.Spins())
 }
 
 // Drain delivers every completion that was in the queue when it was called, and what a soft

@@ -31,7 +31,7 @@ func (q *Queue) shouldSpin() bool {
 	if q.waiting.adaptive() {
 		return !q.spinners.backOff.skip()
 	}
-	return q.waiting.spins()
+	return q.waiting.Spins()
 }
 
 // spinUntil polls until c moves past seen, done is closed, or the time for spinning is over. It does

@@ -15,7 +15,8 @@ type Waiting struct {
 	BusyPoll bool
 }
 
-func (w Waiting) spins() bool { return w.Spin >= 0 || w.BusyPoll }
+// Spins reports whether a waiter may poll before it parks.
+func (w Waiting) Spins() bool { return w.Spin >= 0 || w.BusyPoll }
 
 func (w Waiting) adaptive() bool { return w.Spin == 0 && !w.BusyPoll }
 

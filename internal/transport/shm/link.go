@@ -21,7 +21,7 @@ import (
 var limits = transport.Limits{Window: 4 << 20, Growth: 64 << 20}
 
 // coalescing spares a burst of short messages the cache misses of a record each.
-var coalescing = packet.Coalescing{Writes: 64, Within: 64 * time.Microsecond, Bytes: 4 << 10}
+var coalescing = packet.Coalescing{Writes: 64, Within: 64 * time.Microsecond, Bytes: 7 << 10}
 
 // A Link is one connection on a peer's rings. The handshake takes it through these steps:
 //

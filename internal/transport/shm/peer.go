@@ -4,6 +4,7 @@ package shm
 
 import (
 	"errors"
+	"os"
 	"sync/atomic"
 	"syscall"
 
@@ -105,15 +106,28 @@ func (p *peer) close() (err error) {
 		p.in.borrower.Close()
 	}
 	unmap(p.rings)
-	p.bell.hangUp() // a child between fork and exec holds the socket open
-	return errors.Join(err, unix.Close(p.bell.socket))
+	return errors.Join(err, p.bell.close())
 }
 
 // A doorbell is a byte on the socket that the segment came by. Unlike an eventfd, a socket wakes its reader
 // on the waker's core. Its end tells that the peer has gone.
 type doorbell struct {
 	socket int
+	file   *os.File       // owns the socket after joinNetpoller
 	asleep *atomic.Uint32 // the peer's
+}
+
+// joinNetpoller has a ring wake Go's poller directly, although nobody reads the socket through that. The
+// kernel's hint to wake on the waker's core does not pass through nested epoll sets. That hint is for
+// processes that never spin: two that spin had better not share a core.
+func (b *doorbell) joinNetpoller() { b.file = os.NewFile(uintptr(b.socket), "verbena doorbell") }
+
+func (b *doorbell) close() error {
+	b.hangUp() // a child between fork and exec holds the socket open
+	if b.file != nil {
+		return b.file.Close()
+	}
+	return unix.Close(b.socket)
 }
 
 // ring wakes the peer, if it has asked for that.

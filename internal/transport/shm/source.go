@@ -48,6 +48,9 @@ func (s *source) add(p *peer) error {
 		return err
 	}
 	s.peers[p.token] = p
+	if !s.shard.config.Waiting.Spins() {
+		p.bell.joinNetpoller()
+	}
 	s.warm(p)
 	return nil
 }
