@@ -33,7 +33,7 @@ func TestEnvironmentFillsOnlyUnsetFields(t *testing.T) {
 }
 
 func TestBadSettingsAreRefusedByName(t *testing.T) {
-	for variable, value := range map[string]string{"VERBENA_TRANSPORT": "udp", "VERBENA_DEVICE": "mlx5_0:x", "VERBENA_SPIN": "50"} {
+	for variable, value := range map[string]string{"VERBENA_TRANSPORT": "udp", "VERBENA_DEVICE": "mlx5_0:x", "VERBENA_SPIN": "50", "VERBENA_SHM_USERS": "-3"} {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv(variable, value)
 			_, err := Open(nil)

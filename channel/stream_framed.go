@@ -132,7 +132,7 @@ func (s *framedStream) awaitWhileMoving(ctx context.Context) bool {
 	session := s.conn.session
 	ticker := time.NewTicker(impatientWait)
 	defer ticker.Stop()
-	for before := session.Delivered(); ; {
+	for before := session.Progress(); ; {
 		select {
 		case <-session.Done():
 			return true
@@ -140,8 +140,8 @@ func (s *framedStream) awaitWhileMoving(ctx context.Context) bool {
 			return true
 		case <-ticker.C:
 		}
-		now := session.Delivered()
-		if now <= before {
+		now := session.Progress()
+		if now == before {
 			return false
 		}
 		before = now

@@ -58,6 +58,21 @@ func TestTheDoctorNamesABadSetting(t *testing.T) {
 	require.Empty(t, r.SameHost+r.OtherHosts)
 }
 
+func TestTheDoctorSaysWhatSharedMemoryLacks(t *testing.T) {
+	r, _ := reported[doctorReport](t, "doctor")
+	require.Contains(t, r.find(t, "shm folder").Remedy, "VERBENA_SHM_DIR")
+	require.Contains(t, r.find(t, "shm users").Remedy, "VERBENA_SHM_USERS")
+
+	t.Setenv("VERBENA_SHM_DIR", t.TempDir())
+	t.Setenv("VERBENA_SHM_USERS", "1337")
+	r, _ = reported[doctorReport](t, "doctor")
+	require.Equal(t, [2]status{passed, passed}, [2]status{r.find(t, "shm folder").Status, r.find(t, "shm users").Status})
+
+	t.Setenv("VERBENA_SHM_DIR", "/no/such/folder")
+	r, _ = reported[doctorReport](t, "doctor")
+	require.Contains(t, r.find(t, "loopback shm").Detail, "name a folder that exists")
+}
+
 func TestAPortThatIsDownIsAFaultOnlyIfNoOtherServes(t *testing.T) {
 	for device, want := range map[string]status{"mlx5_0": warned, "mlx5_0:2": failed} {
 		d := doctor{driver: describedCard{}, host: describedHost(t)}

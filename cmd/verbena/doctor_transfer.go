@@ -170,6 +170,9 @@ func (d *doctor) checkTransfers(ctx context.Context, usable []fabric.Selector) {
 	for _, transport := range []string{"shm", "tcp"} {
 		works[transport] = d.record("loopback "+transport, d.overLoopback(ctx, transport, d.settings.Device), settingsRemedy)
 	}
+	if works["shm"] {
+		d.checkSharing()
+	}
 	if t := d.overLoopback(ctx, "", d.settings.Device); t.err == nil {
 		d.SameHost = t.path.Transport
 	} else {
@@ -196,8 +199,9 @@ func (d *doctor) checkPeer(ctx context.Context, peer string) {
 	d.record("peer rdma", d.tryRDMA(ctx, peer), readPeer+
 		`; if both hosts pass, check the route with "ping -I LOCAL REMOTE" on their GIDs' addresses, and that UDP port 4791 is open`)
 	first := len(d.Findings)
-	d.record("peer shm", d.try(ctx, peer, "shm", d.settings.Device), "")
-	d.excuse(first, skipped) // it is only for one host and one user
+	shared := d.try(ctx, peer, "shm", d.settings.Device)
+	d.record("peer shm", shared, sharingRemedy(shared.err))
+	d.excuse(first, skipped) // it is only for one host
 	d.record("peer tcp", d.try(ctx, peer, "tcp", d.settings.Device), readPeer)
 	if t := d.try(ctx, peer, "", d.settings.Device); t.err == nil {
 		d.PeerPath = &t.path

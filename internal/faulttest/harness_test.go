@@ -45,6 +45,13 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runEchoServer(address))
 		os.Exit(1)
 	}
+	if os.Getenv(peerVariable) != "" {
+		if err := playPeer(os.Args[1], os.Args[2], os.Args[3]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
 	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN", "VERBENA_SHM_DIR", "VERBENA_SHM_USERS"} {
 		_ = os.Unsetenv(name)
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -104,10 +105,15 @@ func inOwnProcess(t *testing.T) bool {
 	if os.Getenv(childVariable) != "" {
 		return true
 	}
+	runInOwnProcess(t, nil)
+	return false
+}
+
+func runInOwnProcess(t *testing.T, attr *syscall.SysProcAttr) {
 	cmd := exec.CommandContext(bounded(t), "/proc/self/exe", "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.SysProcAttr = attr
 	cmd.Env = append(os.Environ(), childVariable+"=1", "GORACE=atexit_sleep_ms=0")
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name())
-	return false
 }

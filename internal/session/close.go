@@ -16,9 +16,9 @@ const lingerChecks = 8
 
 // A lingering bounds the time that Close waits without progress. It changes only under both locks.
 type lingering struct {
-	timer     *time.Timer
-	delivered uint64
-	stalled   int // checks since that last grew
+	timer    *time.Timer
+	progress uint64
+	stalled  int // checks since that last changed
 }
 
 // Abort cuts the connection off without a word to the peer.
@@ -48,11 +48,16 @@ func (s *Session) Impatient() bool {
 	return in.deadline.struck || out.deadline.struck || !in.readers.Empty() || !out.forMessages.waiters.Empty() || !out.flushes.Empty()
 }
 
-// Delivered grows as our bytes reach the peer.
-func (s *Session) Delivered() uint64 {
+// Progress changes as our bytes reach the peer.
+func (s *Session) Progress() uint64 {
 	s.Sender.mu.Lock()
 	defer s.Sender.mu.Unlock()
-	return s.parts.Link.Delivered()
+	return s.progress()
+}
+
+// progress also counts the credit that comes back, since a proxy hides how far the bytes have got.
+func (s *Session) progress() uint64 {
+	return s.parts.Link.Delivered() + uint64(s.Sender.credit.Returned())
 }
 
 // BeginClose fails every call, drops what was not received, and sends the closing Fin. The link is
@@ -75,7 +80,7 @@ func (s *Session) BeginClose() (first bool) {
 	s.Sender.deadline.stop()
 	s.Receiver.deadline.stop()
 	if !s.closing.Ended() {
-		s.linger.delivered = s.parts.Link.Delivered()
+		s.linger.progress = s.progress()
 		s.linger.timer = time.AfterFunc(s.config.Linger/lingerChecks, s.checkLinger)
 	}
 	return true
@@ -89,8 +94,8 @@ func (s *Session) checkLinger() {
 	}
 	l := &s.linger
 	l.stalled++
-	if delivered := s.parts.Link.Delivered(); delivered > l.delivered {
-		l.delivered, l.stalled = delivered, 0
+	if progress := s.progress(); progress != l.progress {
+		l.progress, l.stalled = progress, 0
 	}
 	if l.stalled < lingerChecks {
 		l.timer.Reset(s.config.Linger / lingerChecks)

@@ -22,7 +22,6 @@ var remoteCases = []testCase{
 	{"an invalidated key opens nothing", invalidatedKeyOpensNothing},
 	{"an exposure gives only its rights", onlyItsRights},
 	{"an exposure gives only its bytes", onlyItsBytes},
-	{"a refusal takes nothing", refusalTakesNothing},
 	{"abandoned operations go on", abandonedOperationsGoOn},
 	{"operations that are left fail", leftoversFail},
 }

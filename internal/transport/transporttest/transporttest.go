@@ -14,6 +14,8 @@ type Target struct {
 	Connect func(t *testing.T) (a, b *End)
 	// Remote says that the links have all of transport.Remote. Otherwise they must have none.
 	Remote bool
+	// NoPins says that Expose and Post never ask for a pin.
+	NoPins bool
 }
 
 type testCase struct {
@@ -26,6 +28,9 @@ func Run(t *testing.T, target Target) {
 	groups := [][]testCase{frameCases, flowCases, endingCases}
 	if target.Remote {
 		groups = append(groups, remoteCases)
+	}
+	if target.Remote && !target.NoPins {
+		groups = append(groups, []testCase{{"a refusal takes nothing", refusalTakesNothing}})
 	}
 	for _, cases := range groups {
 		for _, c := range cases {
