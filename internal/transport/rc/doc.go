@@ -6,7 +6,6 @@
 //	    deviceContext    one for each device in use: its protection domain and completion queue
 //	      memory         pools, and registration
 //	      receiveQueue   the shared receive queue, and its slots
-//	      ringPacer      on shm, takes turns among the links to one peer
 //	      router         takes completions to their links
 //	      sendResources  completion queue entries and staging memory, which links wait for in turn
 //	      Link           one for each connection: a queue pair and the handshake's socket

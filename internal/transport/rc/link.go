@@ -187,12 +187,8 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	attr := l.attributes(theirs)
 	l.context.router.with(l.attach.QP, func(*Link) {
 		l.inflow.nextFrame, l.inflow.consumed = theirs.Start, l.attach.Start
-		switch l.path.Transport {
-		case wire.TCP: // the handshake has just proved that path
+		if l.path.Transport == wire.TCP { // the handshake has just proved that path
 			l.inflow.state = expectFrames
-		case wire.SHM:
-			l.sendQueue.pacing.ring = l.context.router.pacers.enter(theirs.GID)
-		default:
 		}
 	})
 	l.sendQueue.mu.Lock()

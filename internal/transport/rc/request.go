@@ -19,7 +19,6 @@ type request struct {
 
 	// These are for a frame.
 	layout  layout
-	load    int        // on its ringPacer
 	staged  int        // how many of its bytes go to staging memory
 	staging *mem.Block // of its whole chain, in the last request that uses it
 	share   int        // how much of the link's share of staging memory that block takes
@@ -44,7 +43,7 @@ const (
 
 // holds reports whether anything has to wait for the request's completion.
 func (r *request) holds() bool {
-	return len(r.Views) > 0 || r.staging != nil || r.load > 0 || r.op != driver.OpSend
+	return len(r.Views) > 0 || r.staging != nil || r.op != driver.OpSend
 }
 
 // dropViews forgets views whose references have been dealt with.

@@ -61,10 +61,6 @@ func (q *sendQueue) finish(r *request, err error) {
 		if r.staging != nil {
 			q.framer.unstage(r)
 		}
-		if r.load > 0 {
-			q.pacing.remove(r.load)
-			r.load = 0
-		}
 	} else {
 		if r.op == driver.OpRead && err == nil && len(r.sges) > 0 {
 			q.bytesRead += uint64(r.sges[0].Length)
@@ -94,9 +90,6 @@ func (q *sendQueue) abandon(cause error, destroyed bool) {
 		q.shared.entries.give(int(q.posted - q.retired))
 	} else {
 		q.remote.Abandon(cause)
-		if q.pacing.load > 0 {
-			q.pacing.remove(q.pacing.load)
-		}
 		q.inFlight, q.waiting = requestList{}, requestList{}
 	}
 	q.queued, q.posted, q.abandonErr = q.retired, q.retired, cause

@@ -33,8 +33,7 @@ type router struct {
 	failed func(error) // records the failure of the whole context
 
 	links    map[uint32]*Link // by queue pair number
-	pacers   ringPacers
-	recent   *Link // the last one looked up
+	recent   *Link            // the last one looked up
 	failures map[driver.Status]uint64
 	arrivals [completion.PollBatch]transport.Arrival
 }
@@ -43,7 +42,6 @@ func newRouter(c *deviceContext) *router {
 	return &router{
 		slots: c.slots, memory: c.memory, send: c.send, failed: c.noteFailure,
 		links: map[uint32]*Link{}, failures: map[driver.Status]uint64{},
-		pacers: ringPacers{byPeer: map[driver.GID]*ringPacer{}},
 	}
 }
 
@@ -63,7 +61,7 @@ func (r *router) Complete(completions []driver.WC) (more bool) {
 	}
 	r.slots.repost(batch)
 	r.send.serve()
-	return r.pacers.serve()
+	return false
 }
 
 // route handles the completions of one link, which is nil if it is gone.
@@ -91,9 +89,6 @@ func (r *router) route(l *Link, run []driver.WC) {
 	}
 	if sent && l != nil {
 		l.sendQueue.complete(run)
-		if ring := l.sendQueue.pacing.ring; ring != nil {
-			r.pacers.check(ring)
-		}
 	}
 }
 
@@ -153,14 +148,10 @@ func (r *router) remove(l *Link) {
 }
 
 // passOn gives others what a link held until its teardown.
-func (r *router) passOn(l *Link) (more bool) {
+func (r *router) passOn() {
 	r.poll.Lock()
 	defer r.poll.Unlock()
-	if ring := l.sendQueue.pacing.ring; ring != nil {
-		r.pacers.leave(ring)
-	}
 	r.send.serve()
-	return r.pacers.serve()
 }
 
 func (r *router) with(qp uint32, visit func(*Link)) {

@@ -48,7 +48,6 @@ type sendQueue struct {
 	inFlight                requestList // posted, and holding something
 	spare                   requestCache
 	coalescer               coalescer
-	pacing                  pacing
 	framer                  framer
 	released                []mem.View // room for the views of one run of completions
 	doorbells, bytesRead    uint64
@@ -68,9 +67,6 @@ func (q *sendQueue) Next(kind wire.Kind, size int) *transport.Frame {
 	r := q.enqueue(driver.OpSend)
 	r.Kind = kind
 	q.coalescer.add(kind, size)
-	if q.pacing.ring != nil && kind == wire.KindData {
-		r.load = q.pacing.add(q, size)
-	}
 	return &r.Frame
 }
 
@@ -104,7 +100,7 @@ func (q *sendQueue) Last() *transport.Frame {
 
 // Room keeps the last slot for control frames.
 func (q *sendQueue) Room() bool {
-	return q.queued-q.retired < q.depth-1 && !q.pacing.paused && !q.failure.Stopping()
+	return q.queued-q.retired < q.depth-1 && !q.failure.Stopping()
 }
 
 // Reached implements transport.Link.

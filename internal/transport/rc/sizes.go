@@ -96,16 +96,6 @@ const (
 	chainBytes  = 256 << 10
 )
 
-// Pacing on shared memory. The load of a message is its size, but at least minLoad, since it takes a
-// request and a receive slot.
-const (
-	// ringLoad fills a ring. It lets a lone link use the first credit window.
-	ringLoad = 256 << 10
-	// quantum is the load that a link may have in flight whether or not its ring is full.
-	quantum = 64 << 10
-	minLoad = ringLoad / softSendDepth
-)
-
 // lendLimit is how many receive slots may be with readers for a message of this size to keep its own.
 // Beyond that it is copied, so that short messages which are held waste a bounded amount of memory.
 func lendLimit(size, slotCapacity int) int {

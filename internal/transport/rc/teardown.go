@@ -22,9 +22,7 @@ func (l *Link) tearDown() {
 	l.destroy(cause, abandoned)
 	l.setup.Unlock()
 
-	if c.router.passOn(l) {
-		c.queue.Drain()
-	}
+	c.router.passOn()
 	c.release()
 	l.handler.Freed()
 }
