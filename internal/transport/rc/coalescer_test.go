@@ -58,10 +58,10 @@ func (s *burster) finish() {
 const short = wire.MaxTiny + 1
 
 func TestASenderThatOutrunsItsCompletionsPacksAndNeedsNoFlush(t *testing.T) {
-	for kind, alone := range map[wire.Transport]int{wire.SHM: sharedMemoryPackBurst, wire.TCP: packBurst, wire.RDMA: packBurst} {
+	for _, kind := range []wire.Transport{wire.SHM, wire.TCP, wire.RDMA} {
 		t.Run(string(kind), func(t *testing.T) {
 			s := newBurster(t, setup{kind: kind})
-			require.Equal(t, alone, s.send(alone+50, 64))
+			require.Equal(t, packBurst, s.send(packBurst+50, 64))
 			s.finish()
 		})
 	}

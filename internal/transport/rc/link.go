@@ -140,7 +140,7 @@ func (l *Link) assemble() {
 	q.queued, q.posted, q.retired, q.signalled, q.reached = start, start, start, start, start
 	q.depth, q.shared, q.poll = transport.Ticket(c.sizes.sendDepth), c.send, c.queue
 	q.failure, q.remote, q.probe = &l.failure, &l.remote, &l.probe
-	q.coalescer = coalescer{packBurst: c.sizes.packBurst, chains: c.transport == wire.RDMA && !l.path.Stream}
+	q.coalescer = coalescer{packBurst: packBurst, chains: c.transport == wire.RDMA && !l.path.Stream}
 	if l.path.Stream {
 		q.coalescer.packBurst = math.MaxInt
 	}

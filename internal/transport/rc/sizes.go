@@ -87,8 +87,6 @@ const (
 const (
 	// packBurst is the burst from which a pack stays open for more messages.
 	packBurst = 3
-	// sharedMemoryPackBurst is the same where a pack costs far less than the wake-up of waiting.
-	sharedMemoryPackBurst = 64
 	// chainBurst is the burst from which longer messages share a doorbell, until they are
 	// chainFrames or have chainBytes.
 	chainBurst  = 32
@@ -115,7 +113,6 @@ type sizes struct {
 	baseSlots    int
 	slotCapacity int
 	stagingSlots int
-	packBurst    int
 	limits       transport.Limits
 }
 
@@ -123,12 +120,12 @@ type sizes struct {
 func sizesFor(kind wire.Transport, attr driver.DeviceAttr, gbps float64, pinned, shards int) sizes {
 	s := sizes{
 		pinned: pinned, cqEntries: softCQ, sendDepth: softSendDepth, inline: softInline,
-		baseSlots: usualSlots, slotCapacity: connSlots, packBurst: packBurst,
+		baseSlots: usualSlots, slotCapacity: connSlots,
 		limits: transport.Limits{Window: minWindowLimit, Frames: math.MaxInt, Growth: minWindowGrowth},
 	}
 	switch kind {
 	case wire.SHM: // more bytes in flight would only fall out of the cache
-		s.packBurst, s.limits.Frames = sharedMemoryPackBurst, 0
+		s.limits.Frames = 0
 	case wire.RDMA:
 		s.cqEntries, s.sendDepth, s.inline = smallCQ, minSendDepth, nicInline
 		s.followLink(gbps)
