@@ -117,7 +117,7 @@ func (w *ringWire) send(h *header, payload [][]byte, n int) bool {
 	if n > 0 {
 		body := record[stampSize+head:]
 		for _, span := range payload {
-			body = body[copyToRing(body, span):]
+			body = body[copy(body, span):]
 		}
 	}
 	h.encode(record[stampSize:])

@@ -1,9 +1,0 @@
-#include "textflag.h"
-
-// func moveString(dst, src *byte, n int)
-TEXT ·moveString(SB), NOSPLIT, $0-24
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ n+16(FP), CX
-	REP; MOVSB
-	RET
