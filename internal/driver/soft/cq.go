@@ -146,13 +146,8 @@ func (c *cq) push(e *entry) {
 		c.grow()
 	}
 	*c.at(c.tail) = *e
-	c.added(e.solicited)
-}
-
-// added takes in the entry at the tail.
-func (c *cq) added(solicited bool) {
 	c.tail++
-	if c.armed == armedAll || c.armed == armedSolicited && solicited {
+	if c.armed == armedAll || c.armed == armedSolicited && e.solicited {
 		c.fire()
 	}
 }

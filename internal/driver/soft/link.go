@@ -291,9 +291,6 @@ func (q *qp) placed(h *header, n int) {
 func (l *link) deliver(h *header, payload []byte) {
 	race.Received()
 	l.used, l.dev.moved = true, true
-	if l.deliverExpress(h, payload) {
-		return
-	}
 	if h.kind == kindDatagram {
 		l.deliverDatagram(h, payload)
 	} else if q := l.admit(h, len(payload)); q != nil {

@@ -62,12 +62,8 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	case q.attr.State < driver.StateRTS:
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
-		if n = q.postExpress(wrs); n < len(wrs) {
-			var queued int
-			queued, err = q.enqueueAll(wrs[n:])
-			unwritten = q.sendPosted(wrs[n : n+queued])
-			n += queued
-		}
+		n, err = q.enqueueAll(wrs)
+		unwritten = q.sendPosted(wrs[:n])
 	}
 	if unwritten == nil {
 		d.unlock()
