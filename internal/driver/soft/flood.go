@@ -43,24 +43,20 @@ func (f *flood) gathers(now time.Duration, n int) bool {
 	return f.level >= floodLevel && f.gathered < floodBytes
 }
 
-// sendPosted is startSending for requests that have just been added to the queue. If it returns a
-// wire, the caller must release the device's lock with unlockForWrite.
-func (q *qp) sendPosted(wrs []driver.SendWR) (unwritten *socketWire) {
+// sendPosted is startSending for requests that have just been added to the queue.
+func (q *qp) sendPosted(wrs []driver.SendWR) {
 	d, l := q.dev, q.link
 	if l == nil || !l.stream || l.err != nil || q.attr.State != driver.StateRTS {
 		q.startSending()
-		return nil
+		return
 	}
-	l.awaitWrite()
 	if l.flood.gathers(d.now(), postSize(wrs)) {
 		q.schedule(l)
 		d.kick()
-		return nil
+		return
 	}
-	if unwritten = q.sendAllButLast(); unwritten == nil {
-		l.flood.last = d.now()
-	}
-	return unwritten
+	q.startSending()
+	l.flood.last = d.now()
 }
 
 func postSize(wrs []driver.SendWR) (n int) {

@@ -66,7 +66,6 @@ func TestTheEndOfAFloodLeavesWithNoFurtherPostOrPoll(t *testing.T) {
 	l := q.(*qp).link
 	for i := range messages {
 		b.postRecv(64*i, 64)
-		l.awaitWrite()
 		l.flood.last = a.dev.now() + time.Hour // however slow this test is
 		a.post(q, text(uint64(i), fmt.Sprint(i)))
 	}

@@ -2,10 +2,7 @@
 
 package soft
 
-import (
-	"sync"
-	"sync/atomic"
-)
+import "sync"
 
 // A freeList recycles queue entries, so that an idle queue owns none. What it has in excess is left
 // to the garbage collector.
@@ -36,15 +33,15 @@ func (f *freeList[T]) put(entry *T) {
 	}
 }
 
-// spares recycles large buffers, without the device's lock. It keeps one, and leaves any more to the
-// garbage collector.
+// spares recycles large buffers. It keeps one, and leaves any more to the garbage collector.
 type spares[T any] struct {
-	warm   atomic.Pointer[T]
+	warm   *T
 	excess sync.Pool
 }
 
 func (s *spares[T]) get() *T {
-	if spare := s.warm.Swap(nil); spare != nil {
+	if spare := s.warm; spare != nil {
+		s.warm = nil
 		return spare
 	}
 	if spare, ok := s.excess.Get().(*T); ok {
@@ -54,7 +51,9 @@ func (s *spares[T]) get() *T {
 }
 
 func (s *spares[T]) put(spare *T) {
-	if !s.warm.CompareAndSwap(nil, spare) {
+	if s.warm == nil {
+		s.warm = spare
+	} else {
 		s.excess.Put(spare)
 	}
 }

@@ -54,8 +54,6 @@ type link struct {
 	flood  flood
 	err    error
 
-	writing *socketWire // if the outcome of its unlocked write has not been seen
-
 	firstSender, lastSender *qp      // have something to send
 	notices                 []header // replies on behalf of queue pairs that cannot send their own
 	debtors                 []*qp    // may owe an ack
@@ -119,15 +117,6 @@ func (l *link) send(n int) bool {
 
 // transmit sends about budget bytes at most, and reports whether it could have sent more.
 func (l *link) transmit(budget int) (more bool) {
-	more = l.fill(budget)
-	if l.err == nil {
-		l.wire.flush()
-	}
-	return more
-}
-
-// fill is transmit without the flush.
-func (l *link) fill(budget int) (more bool) {
 	l.full, l.sent, l.flood.gathered = false, 0, 0
 	for len(l.notices) > 0 && !l.full {
 		if l.dev.tx = l.notices[0]; l.send(0) {
@@ -143,6 +132,9 @@ func (l *link) fill(budget int) (more bool) {
 			// One that found no room keeps its place, or small packets could shut out large ones.
 			l.enqueue(q, l.sent == before)
 		}
+	}
+	if l.err == nil {
+		l.wire.flush()
 	}
 	return l.firstSender != nil && !l.full
 }

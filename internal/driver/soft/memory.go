@@ -277,7 +277,6 @@ func (r *region) Close() error {
 		return inUse("memory region still has %d windows bound", r.windows)
 	}
 	r.closed = true
-	d.streams.writes.Wait()
 	d.keys.remove(&r.grant)
 	d.faults.unlock(r.locked)
 	r.pd.users--

@@ -38,7 +38,7 @@ func (b *batch) seal() {
 	}
 }
 
-// write sends b and frees it. It needs no lock.
+// write sends b and frees it.
 //
 // What found no room is copied, since its owner may reuse it once a failure or a reset has ended
 // its request.
@@ -63,7 +63,6 @@ func (w *socketWire) write(b *batch) (rest *bytes.Buffer, errno syscall.Errno) {
 }
 
 func (w *socketWire) send(h *header, payload [][]byte, n int) bool {
-	w.link.awaitWrite()
 	head := prefixSize + headerSize(h.flags)
 	if b := w.batch; b != nil && (b.size >= streamStep || len(b.copied)+head+copyBytes > batchBytes || len(b.parts) >= batchParts) {
 		w.flush()

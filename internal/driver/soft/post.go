@@ -55,7 +55,6 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	if err := d.begin(CallPostSend); err != nil {
 		return 0, err
 	}
-	var unwritten *socketWire
 	switch {
 	case q.closed:
 		err = errClosed
@@ -63,15 +62,9 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
 		n, err = q.enqueueAll(wrs)
-		unwritten = q.sendPosted(wrs[:n])
+		q.sendPosted(wrs[:n])
 	}
-	if unwritten == nil {
-		d.unlock()
-	} else {
-		unwritten.unlockForWrite()
-		unwritten.writeUnlocked()
-	}
-	d.faults.exit(CallPostSend)
+	d.finish(CallPostSend)
 	return n, d.rejected(err)
 }
 

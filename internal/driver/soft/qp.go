@@ -187,7 +187,6 @@ func (q *qp) enterError() {
 // reset forgets every request without a completion, and lets go of the link.
 func (q *qp) reset() {
 	d := q.dev
-	q.link.awaitWrite()
 	q.abandon()
 	q.dropMessage()
 	q.stopTimer()

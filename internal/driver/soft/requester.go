@@ -204,7 +204,6 @@ var completionOps = [...]driver.WCOp{
 
 // completeSend removes the oldest request, with a completion if it failed or was signalled.
 func (q *qp) completeSend(status driver.Status) {
-	q.link.awaitWrite()
 	o := &q.out
 	r := o.pop()
 	o.silent++

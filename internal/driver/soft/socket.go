@@ -48,8 +48,7 @@ type socketWire struct {
 	unread    []byte
 	carry     [maxCarry]byte
 
-	batch      *batch // only while the link transmits
-	unlocked   unlockedWrite
+	batch      *batch        // only while the link transmits
 	backlog    *bytes.Buffer // output that the socket had no room for
 	writeError error         // output is dropped, and the link ends with the input
 }
@@ -182,7 +181,6 @@ func (w *socketWire) unused() {}
 func (w *socketWire) finish(reason error) {
 	l := &w.link
 	if l.err == nil && w.fd >= 0 {
-		l.awaitWrite()
 		w.writeBacklog()
 		for _, q := range l.qps {
 			q.fatal()
@@ -200,7 +198,6 @@ func (w *socketWire) close() {
 	if w.fd < 0 {
 		return
 	}
-	w.link.awaitWrite()
 	// Closing a socket with unread input resets the connection, which discards unsent output.
 	_ = unix.Shutdown(w.fd, unix.SHUT_WR) // the peer may have gone
 	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +29,6 @@ type streams struct {
 	batches  spares[batch]
 	backlogs spares[bytes.Buffer]
 	vectors  socket.Vectors
-	writes   sync.WaitGroup // the unlocked ones
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose

@@ -3,6 +3,7 @@
 package soft
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 	"net"
@@ -215,4 +216,33 @@ func TestBusyStreamsTakeTurns(t *testing.T) {
 			n.Len(received, streams, "one stream finished before another began")
 		}
 	}
+}
+
+func TestStreamKeepsWhatFindsNoRoom(t *testing.T) {
+	const size = 2 << 10
+	p := newNode(t, Options{NoListen: true}).newRawPeer()
+	want := prefixSize + shortHeader + size
+	for n := 0; n >= 0; n, _ = unix.Write(p.stream.wire.fd, make([]byte, 4096)) {
+		want += n
+	}
+	copy(p.mem, bytes.Repeat([]byte("a"), size))
+	p.post(p.qp, driver.SendWR{ID: 1, Op: driver.OpSend, Flags: driver.Signaled, SGEs: p.at(0, size)})
+	clear(p.mem[:size])
+
+	var got []byte
+	part := make([]byte, 4096)
+	until(func() bool {
+		n, _ := unix.Read(p.fd, part)
+		got = append(got, part[:max(n, 0)]...)
+		return len(got) == want
+	}, p.node)
+	p.Equal(size, len(got)-len(bytes.TrimRight(got, "a")))
+}
+
+func TestWriteThatFailsEndsTheStream(t *testing.T) {
+	p := newNode(t, Options{NoListen: true}).newRawPeer()
+	p.NoError(unix.Shutdown(p.fd, unix.SHUT_RD))
+	p.post(p.qp, text(1, "to a peer that does not read"))
+	p.expect(1, driver.StatusFlushed)
+	p.ErrorIs(p.stream.Err(), unix.EPIPE)
 }
