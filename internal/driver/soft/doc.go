@@ -45,8 +45,7 @@
 //
 // A [Stream] frames each packet with the length of its payload, in 4 bytes. All numbers are
 // little-endian. Large payloads go between the socket and registered memory without a further copy.
-// Posts that come in
-// a flood share a write, which the next poll or the channel's watcher makes. While polls keep
+// While polls keep
 // coming and no CQ is armed, only they read the sockets, and arrivals stop waking that watcher.
 // A message that stalls half-way gives up its receive when the shared queue runs dry.
 package soft

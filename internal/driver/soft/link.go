@@ -51,7 +51,6 @@ type link struct {
 	full   bool // the last send found no room
 	jammed bool // datagrams have waited too long for room, and are dropped until there is some
 	sent   int  // bytes, in this transmit
-	flood  flood
 	err    error
 
 	firstSender, lastSender *qp      // have something to send
@@ -117,7 +116,7 @@ func (l *link) send(n int) bool {
 
 // transmit sends about budget bytes at most, and reports whether it could have sent more.
 func (l *link) transmit(budget int) (more bool) {
-	l.full, l.sent, l.flood.gathered = false, 0, 0
+	l.full, l.sent = false, 0
 	for len(l.notices) > 0 && !l.full {
 		if l.dev.tx = l.notices[0]; l.send(0) {
 			if l.notices = l.notices[1:]; len(l.notices) == 0 {

@@ -62,7 +62,7 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
 		n, err = q.enqueueAll(wrs)
-		q.sendPosted(wrs[:n])
+		q.startSending()
 	}
 	d.finish(CallPostSend)
 	return n, d.rejected(err)

@@ -33,7 +33,6 @@ func TestPollTakesOnlyTheReceivesThatItCanReturn(t *testing.T) {
 		for id := range messages {
 			a.post(qa, text(uint64(id), "x"))
 		}
-		settle(a) // on a stream, the last may have been gathered
 		for received, deadline := 0, time.Now().Add(patience); received < messages; {
 			n, _, err := b.cq.Poll(wc)
 			b.NoError(err)

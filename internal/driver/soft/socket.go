@@ -152,7 +152,7 @@ func (w *socketWire) read() (int, error) {
 		return 0, w.readError(errno)
 	}
 	w.readable = w.hungUp || n == direct+len(room)
-	w.delivered, l.flood.heard, d.streams.latest, d.moved = true, true, w, true
+	w.delivered, d.streams.latest, d.moved = true, w, true
 	placed := min(n, direct)
 	if q != nil {
 		q.placed(&w.frame, placed)
