@@ -42,7 +42,6 @@ type progress struct {
 	sleepers  int
 	budget    int  // receives that this call may still complete
 	moved     bool // this call moved a packet
-	idle      bool // the last poll found nothing
 	owing     bool // some link has deferred acks
 	unsettled bool // unlock has work to do
 
@@ -151,14 +150,10 @@ func (d *Device) poll(c *cq, room int) (busy bool) {
 	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 || d.socketsMuted() {
 		d.tick(false)
 	}
-	if s := d.streams.latest; s != nil && c.count() == 0 && (d.sleepers == 0 || d.idle) {
-		s.readable = true // trying the read costs no more than asking whether it would succeed
-		s.link.wake()
-	}
 	more := d.pump()
 	busy = more || d.moved
-	d.idle = !d.moved && c.count() == 0
-	if d.owing && (d.idle || c.armed != unarmed) {
+	idle := !d.moved && c.count() == 0
+	if d.owing && (idle || c.armed != unarmed) {
 		busy = d.sendAcks() || busy
 	}
 	return busy
@@ -244,12 +239,6 @@ func (d *Device) dropCold() {
 }
 
 func (d *Device) sweep() {
-	if s := d.streams.latest; s != nil {
-		if !s.delivered {
-			d.streams.latest = nil
-		}
-		s.delivered = false
-	}
 	for _, l := range d.hot {
 		if l.hot && !l.used && len(l.debtors) == 0 && !l.hasOutput() && !l.wire.doze() {
 			l.cool()

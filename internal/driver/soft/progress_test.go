@@ -88,7 +88,7 @@ func TestIdleLinksGoColdAndStillDeliver(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, join joiner) {
 		a, b, qa, _ := newPair(t, join)
 		a.delivers(qa, b)
-		until(func() bool { return len(a.dev.hot)+len(b.dev.hot) == 0 && b.dev.streams.latest == nil }, a, b)
+		until(func() bool { return len(a.dev.hot)+len(b.dev.hot) == 0 }, a, b)
 		a.delivers(qa, b)
 	})
 }

@@ -37,10 +37,9 @@ type socketWire struct {
 	link link
 	fd   int // -1 before Start and after the end
 
-	readable  bool // a read may find something
-	hungUp    bool // so a short read does not mean that the next would block
-	stopped   bool // the budget ended the last receive
-	delivered bool // since the last sweep
+	readable bool // a read may find something
+	hungUp   bool // so a short read does not mean that the next would block
+	stopped  bool // the budget ended the last receive
 
 	frame     header // of the payload that is arriving
 	remaining int
@@ -152,7 +151,7 @@ func (w *socketWire) read() (int, error) {
 		return 0, w.readError(errno)
 	}
 	w.readable = w.hungUp || n == direct+len(room)
-	w.delivered, d.streams.latest, d.moved = true, w, true
+	d.moved = true
 	placed := min(n, direct)
 	if q != nil {
 		q.placed(&w.frame, placed)
@@ -192,9 +191,6 @@ func (w *socketWire) finish(reason error) {
 
 func (w *socketWire) close() {
 	shared := &w.link.dev.streams
-	if shared.latest == w {
-		shared.latest = nil
-	}
 	if w.fd < 0 {
 		return
 	}

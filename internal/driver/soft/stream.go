@@ -23,7 +23,6 @@ type streams struct {
 	serial  uint64
 	running int
 	sockets socketSet
-	latest  *socketWire // the last to deliver, which a spinning poll reads without asking epoll
 
 	inputs   spares[input]
 	batches  spares[batch]
