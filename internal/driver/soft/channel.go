@@ -83,9 +83,7 @@ func (ch *channel) Events(tags []uint32) (int, error) {
 		return 0, errClosed
 	}
 	ch.draining = true
-	if !d.leaveToPolls() {
-		ch.work()
-	}
+	ch.work()
 	ch.draining = false
 
 	n := min(len(tags), len(ch.raised))

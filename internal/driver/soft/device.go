@@ -139,7 +139,7 @@ func (d *Device) start(opts Options) (err error) {
 	if err = d.watch(int(d.bell), epoll.Readable, func(epoll.Events) { d.kicked = false }); err != nil {
 		return err
 	}
-	if d.timers.fd, err = d.openTimer(d.expire); err != nil || opts.NoListen {
+	if err = d.openTimer(); err != nil || opts.NoListen {
 		return err
 	}
 	return d.listen()
@@ -178,7 +178,6 @@ func (d *Device) release() error {
 			errs = append(errs, os.NewSyscallError("close", unix.Close(fd)))
 		}
 	}
-	errs = append(errs, d.streams.sockets.close())
 	if d.set != nil {
 		errs = append(errs, d.set.Close())
 	}

@@ -6,8 +6,7 @@
 // The device has no goroutine. CQ.Poll, PostSend and CompChannel.Events do its work, under one lock
 // for each context. So each CQ must be polled about every millisecond, or be armed with its channel's
 // descriptor watched. That descriptor is an epoll set of everything that can bring work: doorbells,
-// sockets, the listener, and timers that run only while a request waits to be sent again, or while
-// the sockets are left to polls.
+// sockets, the listener, and a timer that runs only while something waits for a deadline.
 //
 // A poll scans only the hot links. A link that has been idle for a millisecond or two goes cold: it
 // asks its peer for the doorbell, and polls look at the epoll set for it every few microseconds. Hot
@@ -45,7 +44,5 @@
 //
 // A [Stream] frames each packet with the length of its payload, in 4 bytes. All numbers are
 // little-endian. Large payloads go between the socket and registered memory without a further copy.
-// While polls keep
-// coming and no CQ is armed, only they read the sockets, and arrivals stop waking that watcher.
 // A message that stalls half-way gives up its receive when the shared queue runs dry.
 package soft

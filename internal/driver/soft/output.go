@@ -134,7 +134,7 @@ func (w *socketWire) failOutput(err error) {
 }
 
 func (w *socketWire) await(events epoll.Events) {
-	if err := w.link.dev.streams.sockets.rewatch(w.fd, events); err != nil {
+	if err := w.link.dev.rewatch(w.fd, events); err != nil {
 		w.failOutput(err)
 	}
 }

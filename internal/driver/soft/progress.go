@@ -147,7 +147,7 @@ func (d *Device) poll(c *cq, room int) (busy bool) {
 	if d.budget = room - c.count(); d.budget <= 0 && (room == 0 || d.polls%maxStride == 0) {
 		d.budget = 1 // a CQ that local completions keep full must not shut out the links
 	}
-	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 || d.socketsMuted() {
+	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 {
 		d.tick(false)
 	}
 	more := d.pump()
@@ -172,15 +172,8 @@ func (d *Device) tick(mustCheck bool) {
 	if d.timers.deadline != 0 && now >= d.timers.deadline {
 		d.expire()
 	}
-	// This comes first, as the look at the device's set may unmute the sockets without finding them.
-	switch {
-	case mustCheck && d.socketsMuted():
-		d.checkSockets()
-	case !mustCheck && d.streams.running > 0 && now-d.streams.sockets.lastPoll >= d.checkInterval(true):
-		d.pollSockets(now)
-	}
-	coldRings := d.links > len(d.hot) && len(d.neighbours.byGID) > 0
-	if mustCheck || now-d.lastCheck >= d.checkInterval(coldRings) {
+	cold := d.links > len(d.hot) || len(d.streams.byAlias) > 0
+	if mustCheck || now-d.lastCheck >= d.checkInterval(cold) {
 		d.lastCheck = now
 		d.check()
 	}
@@ -262,7 +255,6 @@ func (d *Device) sendAcks() (more bool) {
 // addSleeper notes a CQ that nobody may poll until its channel is readable.
 func (d *Device) addSleeper() {
 	d.sleepers++
-	d.unmuteSockets()
 	pending := d.owing && d.sendAcks()
 	for _, l := range d.hot {
 		if l.hot && (l.wire.doze() && !d.deaf || l.hasOutput() && !l.full) {
@@ -304,14 +296,10 @@ func (d *Device) settle() {
 		for c := range d.cqs {
 			c.failUsers()
 		}
-		d.transmitHot()
-	}
-}
-
-func (d *Device) transmitHot() {
-	for _, l := range d.hot {
-		if l.hot && l.hasOutput() && l.transmit(pollBytes) {
-			d.kick()
+		for _, l := range d.hot {
+			if l.hot && l.hasOutput() && l.transmit(pollBytes) {
+				d.kick()
+			}
 		}
 	}
 }

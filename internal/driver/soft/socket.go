@@ -30,6 +30,8 @@ const (
 	inputBytes  = 16 << 10
 	directBytes = 2 << 10
 	lookAhead   = 512
+
+	socketEvents = epoll.Readable | epoll.PeerClosed
 )
 
 // A socketWire is the wire of a stream link. While it is idle it owns no buffer.
@@ -190,7 +192,7 @@ func (w *socketWire) finish(reason error) {
 }
 
 func (w *socketWire) close() {
-	shared := &w.link.dev.streams
+	d := w.link.dev
 	if w.fd < 0 {
 		return
 	}
@@ -199,14 +201,13 @@ func (w *socketWire) close() {
 	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {
 		sink := [][]byte{make([]byte, inputBytes)}
 		for left := unread + pollBytes; left > 0; {
-			n, errno := shared.vectors.Receive(w.fd, sink)
+			n, errno := d.streams.vectors.Receive(w.fd, sink)
 			if errno != 0 || n == 0 {
 				break
 			}
 			left -= n
 		}
 	}
-	shared.sockets.discard(w.fd)
-	shared.running--
+	d.discard(w.fd)
 	w.fd, w.buffer, w.unread, w.backlog, w.readable = -1, nil, nil, nil, false
 }

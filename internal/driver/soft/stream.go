@@ -21,8 +21,6 @@ import (
 type streams struct {
 	byAlias map[driver.GID]*Stream
 	serial  uint64
-	running int
-	sockets socketSet
 
 	inputs   spares[input]
 	batches  spares[batch]
@@ -83,7 +81,7 @@ func (s *Stream) Start(fd int) error {
 	s.started = true
 	err := prepareSocket(fd)
 	if err == nil {
-		err = d.watchSocket(fd, w)
+		err = d.watch(fd, socketEvents, w.ready)
 	}
 	if err != nil {
 		_ = unix.Close(fd) // err says what is wrong with it
@@ -92,7 +90,6 @@ func (s *Stream) Start(fd int) error {
 		return err
 	}
 	w.fd = fd
-	d.streams.running++
 	if w.link.hasOutput() {
 		w.link.wake()
 		d.unsettled = true

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/epoll"
 )
 
 const rawQP = 0x1234
@@ -206,8 +207,8 @@ func TestBusyStreamsTakeTurns(t *testing.T) {
 		}
 		p.write(all)
 	}
-	n.dev.checkSockets() // two looks at epoll find them all
-	n.dev.checkSockets()
+	n.dev.check() // two looks at epoll find them all
+	n.dev.check()
 	received := make(map[uint32]int)
 	for range streams * each {
 		wc := n.next()
@@ -245,4 +246,40 @@ func TestWriteThatFailsEndsTheStream(t *testing.T) {
 	p.post(p.qp, text(1, "to a peer that does not read"))
 	p.expect(1, driver.StatusFlushed)
 	p.ErrorIs(p.stream.Err(), unix.EPIPE)
+}
+
+func TestWatcherOfEdgesHearsOfMoreSocketsThanOneLookFinds(t *testing.T) {
+	n := newNode(t, Options{NoListen: true})
+	watcher, err := epoll.New()
+	n.own(watcher, err)
+	n.NoError(watcher.Add(n.channel.FD(), epoll.Readable|epoll.Edge, 0))
+	var peers []*rawPeer
+	for range 2*epoll.MaxReady + 1 {
+		peers = append(peers, n.newRawPeer())
+	}
+	for _, p := range peers {
+		p.write(frame(header{kind: kindAck}, nil)) // causes no other work
+	}
+	for ready := make([]epoll.Ready, 1); ; n.events() {
+		edges, err := watcher.Poll(ready)
+		n.NoError(err)
+		if edges == 0 {
+			break
+		}
+	}
+	for _, p := range peers {
+		unread, err := unix.IoctlGetInt(p.stream.wire.fd, unix.SIOCINQ)
+		n.NoError(err)
+		n.Zero(unread)
+	}
+}
+
+func TestChangeOfStateFirstTakesWhatSocketsHold(t *testing.T) {
+	p := newNode(t, Options{NoListen: true}).newRawPeer()
+	p.postRecv(0, 64)
+	settle(p.node)
+	p.write(sendFrame(p.qp.Num(), 0, []byte("hello")))
+	p.NoError(p.qp.Modify(driver.QPAttr{State: driver.StateError}, driver.AttrState))
+	p.Equal(1, p.cq.(*cq).count())
+	p.expectText("hello")
 }

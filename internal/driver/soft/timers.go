@@ -4,7 +4,6 @@ package soft
 
 import (
 	"container/heap"
-	"errors"
 	"os"
 	"time"
 
@@ -22,25 +21,13 @@ type timers struct {
 	fd       int
 }
 
-// openTimer returns a watched descriptor, which the caller closes, or else -1.
-func (d *Device) openTimer(expire func()) (int, error) {
+func (d *Device) openTimer() error {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
-		return -1, os.NewSyscallError("timerfd_create", err)
+		return os.NewSyscallError("timerfd_create", err)
 	}
-	if err := d.watch(fd, epoll.Readable, func(epoll.Events) { expire() }); err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
-	}
-	return fd, nil
-}
-
-// setTimer sets a descriptor for a deadline, or stops it.
-func (d *Device) setTimer(fd int, deadline time.Duration) {
-	var spec unix.ItimerSpec
-	if deadline != 0 {
-		spec.Value = unix.NsecToTimespec(int64(max(deadline-d.now(), 1)))
-	}
-	_ = unix.TimerfdSettime(fd, 0, &spec, nil) // fails only for bad arguments
+	d.timers.fd = fd
+	return d.watch(fd, epoll.Readable, func(epoll.Events) { d.expire() })
 }
 
 func earlier(a, b time.Duration) time.Duration {
@@ -57,10 +44,15 @@ func (d *Device) retime() {
 	if len(t.paused) > 0 {
 		next = earlier(next, t.paused[0].out.resumeAt)
 	}
-	if next != t.deadline {
-		t.deadline = next
-		d.setTimer(t.fd, next)
+	if next == t.deadline {
+		return
 	}
+	t.deadline = next
+	var spec unix.ItimerSpec
+	if next != 0 {
+		spec.Value = unix.NsecToTimespec(int64(max(next-d.now(), 1)))
+	}
+	_ = unix.TimerfdSettime(t.fd, 0, &spec, nil) // fails only for bad arguments
 }
 
 func (d *Device) expire() {
