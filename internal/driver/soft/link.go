@@ -322,7 +322,6 @@ func (l *link) end(reason error) {
 	l.err = reason
 	l.wire.close()
 	l.cool()
-	l.dev.links--
 	l.notices, l.debtors = nil, nil
 	for _, q := range l.qps {
 		if l.stream {

@@ -199,7 +199,7 @@ func TestUnusedLinksAreBounded(t *testing.T) {
 		b.NoError(unix.Sendmsg(closeAtEnd(t, b.knock(), nil), greeting(randomGID(), 0), rights, nil, 0))
 		b.events()
 	}
-	b.Equal(maxStrangers+1, b.dev.links)
+	b.Equal(maxStrangers+1, len(b.dev.allLinks()))
 	a.delivers(qa, b)
 }
 

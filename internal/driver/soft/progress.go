@@ -19,23 +19,19 @@ const (
 	// The most receives that a call other than Poll completes.
 	receivesUnpolled = 16
 
-	// A poll looks at the descriptors this often if some link is cold, and if none is.
-	coldInterval = 5 * time.Microsecond
-	hotInterval  = 500 * time.Microsecond
+	// A poll looks at the descriptors no more often than this.
+	checkInterval = 5 * time.Microsecond
 	// A ring that carries nothing between two sweeps goes cold.
 	sweepInterval = time.Millisecond
-	// Polls that come faster than this read the clock only once in maxStride.
-	spinInterval = 20 * time.Microsecond
-	maxStride    = 16
+	// One poll in so many takes a receive even if it has no room to return it.
+	receiveEvery = 16
 )
 
 // progress is the state of the work that the device does on its callers' time.
 type progress struct {
-	hot     []*link // scanned by every poll; all other links announce themselves through set
-	cursor  int     // where the scan starts
-	cooled  bool    // hot holds links that have left it
-	swamped bool    // so many links have work that there is no hurry to find more
-	links   int     // that have not ended
+	hot    []*link // scanned by every poll; all other links announce themselves through set
+	cursor int     // where the scan starts
+	cooled bool    // hot holds links that have left it
 
 	// sleepers counts the CQs that are armed and those never polled, or is 1 if there is no CQ. While
 	// it is not 0, peers must ring the doorbell.
@@ -45,9 +41,9 @@ type progress struct {
 	owing     bool // some link has deferred acks
 	unsettled bool // unlock has work to do
 
-	polls, countdown, stride       int
-	lastTick, lastCheck, lastSweep time.Duration
-	epoch                          time.Time
+	polls                int
+	lastCheck, lastSweep time.Duration
+	epoch                time.Time
 
 	set     *epoll.Set
 	sources map[int]source // by descriptor
@@ -144,12 +140,10 @@ func (d *Device) check() {
 func (d *Device) poll(c *cq, room int) (busy bool) {
 	d.moved = false
 	d.polls++
-	if d.budget = room - c.count(); d.budget <= 0 && (room == 0 || d.polls%maxStride == 0) {
+	if d.budget = room - c.count(); d.budget <= 0 && (room == 0 || d.polls%receiveEvery == 0) {
 		d.budget = 1 // a CQ that local completions keep full must not shut out the links
 	}
-	if d.countdown--; d.countdown <= 0 || d.timers.deadline != 0 {
-		d.tick(false)
-	}
+	d.tick(false)
 	more := d.pump()
 	busy = more || d.moved
 	idle := !d.moved && c.count() == 0
@@ -162,18 +156,10 @@ func (d *Device) poll(c *cq, room int) (busy bool) {
 // tick does whatever depends on the time.
 func (d *Device) tick(mustCheck bool) {
 	now := d.now()
-	if now-d.lastTick < spinInterval {
-		d.stride = min(2*d.stride+1, maxStride)
-	} else {
-		d.stride = 1
-	}
-	d.lastTick, d.countdown = now, d.stride
-
 	if d.timers.deadline != 0 && now >= d.timers.deadline {
 		d.expire()
 	}
-	cold := d.links > len(d.hot) || len(d.streams.byAlias) > 0
-	if mustCheck || now-d.lastCheck >= d.checkInterval(cold) {
+	if mustCheck || now-d.lastCheck >= checkInterval {
 		d.lastCheck = now
 		d.check()
 	}
@@ -181,13 +167,6 @@ func (d *Device) tick(mustCheck bool) {
 		d.lastSweep = now
 		d.sweep()
 	}
-}
-
-func (d *Device) checkInterval(cold bool) time.Duration {
-	if cold && !d.swamped {
-		return coldInterval
-	}
-	return hotInterval
 }
 
 // pump gives each hot link a turn until the budget is spent, and reports whether any could go on.
@@ -212,9 +191,7 @@ func (d *Device) pump() (more bool) {
 		d.dropCold()
 	}
 	// What arrived on one link can give output to another whose turn has passed, such as its twin.
-	more = more || len(d.hot) > 1 && slices.ContainsFunc(d.hot, func(l *link) bool { return l.hasOutput() && !l.full })
-	d.swamped = more && len(d.hot) >= epoll.MaxReady
-	return more
+	return more || len(d.hot) > 1 && slices.ContainsFunc(d.hot, func(l *link) bool { return l.hasOutput() && !l.full })
 }
 
 func (d *Device) dropCold() {

@@ -69,7 +69,6 @@ func (d *Device) newRingWire(gid driver.GID, usedBit uint64) *ringWire {
 	} else {
 		n.byGID[gid] = append(n.byGID[gid], w)
 	}
-	d.links++
 	return w
 }
 

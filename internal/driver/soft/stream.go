@@ -57,7 +57,6 @@ func (d *Device) NewStream() *Stream {
 		d.streams.byAlias = make(map[driver.GID]*Stream)
 	}
 	d.streams.byAlias[alias] = s
-	d.links++
 	s.item = track.Begin("stream link")
 	return s
 }
