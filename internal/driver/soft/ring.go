@@ -3,7 +3,6 @@
 package soft
 
 import (
-	"encoding/binary"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
@@ -28,8 +27,6 @@ const (
 
 	// The reader publishes its position each time that it has come so far.
 	publishLines = ringLines / 16
-	// A packet of this size is published at once, so that the reader copies it during the next.
-	eagerBytes = 4 << 10
 )
 
 // A padded word has two cache lines to itself, since processors fetch them in pairs.
@@ -93,10 +90,6 @@ type ringWire struct {
 	link    link
 	in, out ring
 
-	// The first record of a batch is stamped last, which publishes them all.
-	opening      *atomic.Uint64
-	openingStamp uint64
-
 	askedData bool
 	askedRoom uint64
 	ending    error // why the link ends, once what has arrived is delivered
@@ -121,9 +114,7 @@ func (w *ringWire) send(h *header, payload [][]byte, n int) bool {
 		}
 	}
 	h.encode(record[stampSize:])
-	if w.commit(record, head+n); n >= eagerBytes {
-		w.publish()
-	}
+	w.publish(record, head+n)
 	return true
 }
 
@@ -139,15 +130,6 @@ func (w *ringWire) reserve(size int) []byte {
 		next.Store(0)
 	}
 	return out.record(out.position)
-}
-
-func (w *ringWire) commit(record []byte, size int) {
-	if stamp := stampFor(w.out.position, size); w.opening == nil {
-		w.opening, w.openingStamp = word(record), stamp
-	} else {
-		binary.NativeEndian.PutUint64(record, stamp)
-	}
-	w.out.position += linesFor(size)
 }
 
 // findRoom reports whether the ring has room up to end. If not, it asks for the doorbell when half
@@ -175,19 +157,16 @@ func (w *ringWire) findRoom(end uint32) bool {
 }
 
 func (w *ringWire) flush() {
-	if w.opening != nil {
-		w.publish()
-	}
 	if w.askedRoom != 0 && !w.link.full && !w.link.hasOutput() {
 		w.askedRoom = 0
 		w.out.control.wantsRoom.Store(0)
 	}
 }
 
-func (w *ringWire) publish() {
+func (w *ringWire) publish(record []byte, size int) {
 	race.Sending()
-	w.opening.Store(w.openingStamp)
-	w.opening = nil
+	word(record).Store(stampFor(w.out.position, size))
+	w.out.position += linesFor(size)
 	// The reader stores this and then loads the stamp, so one of us sees the other.
 	if wants := &w.out.control.wantsData; wants.Load() != 0 && wants.Swap(0) != 0 {
 		w.peerBell.Ring()
@@ -199,7 +178,6 @@ func (w *ringWire) receive() (more bool) {
 	d := l.dev
 	for start := in.position; ; {
 		record := in.record(in.position)
-		word(record[lineSize:]).Load() // most records have a second line, and so both misses overlap
 		stamp := word(record).Load()
 		if !stamped(stamp, in.position) {
 			break

@@ -177,7 +177,7 @@ func (w *ringWire) close() {
 	if w.segment != nil {
 		_ = unix.Munmap(w.segment) // fails only for memory that is not mapped
 	}
-	w.segment, w.in, w.out, w.opening = nil, ring{}, ring{}, nil
+	w.segment, w.in, w.out = nil, ring{}, ring{}
 	byGID := d.neighbours.byGID
 	if byGID[gid] = slices.DeleteFunc(byGID[gid], func(other *ringWire) bool { return other == w }); len(byGID[gid]) == 0 {
 		delete(byGID, gid)
