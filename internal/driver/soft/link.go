@@ -58,7 +58,6 @@ type link struct {
 	debtors                 []*qp    // may owe an ack
 	debt                    int
 
-	recent  *qp // the last one addressed
 	qps     []*qp
 	users   int // queue pairs and address handles
 	gid     driver.GID
@@ -229,16 +228,13 @@ func (l *link) releaseAcks() {
 
 // find returns the queue pair that a packet names, if it is connected to the packet's sender.
 func (l *link) find(h *header) *qp {
-	q := l.recent
-	if q == nil || q.num != h.dest || q.link != l {
-		if q = l.dev.qps[h.dest]; q == nil || q.link == nil {
-			return nil
-		}
-		// Two contexts that dialled each other at once have two rings, and each sends on its own.
-		if q.link != l && (l.stream || q.link.stream || q.link.gid != l.gid) {
-			return nil
-		}
-		l.recent = q
+	q := l.dev.qps[h.dest]
+	if q == nil || q.link == nil {
+		return nil
+	}
+	// Two contexts that dialled each other at once have two rings, and each sends on its own.
+	if q.link != l && (l.stream || q.link.stream || q.link.gid != l.gid) {
+		return nil
 	}
 	if q.attr.DestQP != h.source || (q.typ == driver.RC) != (h.flags&flagReliable != 0) {
 		return nil
@@ -301,7 +297,7 @@ func (l *link) detach(q *qp) {
 	moved := l.qps[last]
 	l.qps[q.linkIndex], moved.linkIndex = moved, q.linkIndex
 	l.qps[last], l.qps = nil, l.qps[:last]
-	q.link, l.recent = nil, nil
+	q.link = nil
 	if l.hasOutput() && l.transmit(pollBytes) { // its last ack
 		l.dev.kick()
 	}
