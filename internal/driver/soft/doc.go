@@ -43,6 +43,6 @@
 // # Streams
 //
 // A [Stream] frames each packet with the length of its payload, in 4 bytes. All numbers are
-// little-endian. Large payloads go between the socket and registered memory without a further copy.
+// little-endian.
 // A message that stalls half-way gives up its receive when the shared queue runs dry.
 package soft

@@ -243,7 +243,7 @@ func (l *link) find(h *header) *qp {
 }
 
 // admit acts on the header of a packet with n bytes of payload. If it returns a queue pair, the
-// device's spans say where the payload goes, and placed must follow.
+// device's spans say where the payload goes.
 func (l *link) admit(h *header, n int) *qp {
 	q := l.find(h)
 	if q != nil && h.flags&flagHasAck != 0 && h.ack != q.out.headPSN {
@@ -265,16 +265,6 @@ func (l *link) admit(h *header, n int) *qp {
 	return nil
 }
 
-// placed says that n bytes of an admitted packet are where they belong. They may be fewer than
-// were admitted.
-func (q *qp) placed(h *header, n int) {
-	if h.kind == kindAnswer {
-		q.answerPlaced(uint32(n))
-	} else {
-		q.requestPlaced(uint32(n))
-	}
-}
-
 func (l *link) deliver(h *header, payload []byte) {
 	race.Received()
 	l.used, l.dev.moved = true, true
@@ -282,7 +272,11 @@ func (l *link) deliver(h *header, payload []byte) {
 		l.deliverDatagram(h, payload)
 	} else if q := l.admit(h, len(payload)); q != nil {
 		scatter(l.dev.spans, payload)
-		q.placed(h, len(payload))
+		if n := uint32(len(payload)); h.kind == kindAnswer {
+			q.answerPlaced(n)
+		} else {
+			q.requestPlaced(n)
+		}
 	}
 }
 

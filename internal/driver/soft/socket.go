@@ -25,11 +25,7 @@ const (
 	wholeBytes = 64
 	maxCarry   = prefixSize + longHeader + wholeBytes
 
-	// Input passes through a buffer, unless directBytes or more of one payload are still to come. Such
-	// a read takes only lookAhead bytes beyond the payload, since the next is probably large too.
-	inputBytes  = 16 << 10
-	directBytes = 2 << 10
-	lookAhead   = 512
+	inputBytes = 16 << 10
 
 	socketEvents = epoll.Readable | epoll.PeerClosed
 )
@@ -127,40 +123,21 @@ func (w *socketWire) parse() (stopped bool, err error) {
 	return false, nil
 }
 
-// read makes one system call. Parse has left at most one small frame, and nothing in the middle of a payload.
+// read makes one system call. Parse has left at most one small frame.
 func (w *socketWire) read() (int, error) {
-	l := &w.link
-	d := l.dev
+	d := w.link.dev
 	if w.buffer == nil {
 		w.buffer = d.streams.inputs.get()
 	}
 	w.unread = w.buffer[:copy(w.buffer[:], w.unread)]
-	room, direct := w.buffer[len(w.unread):], 0
-	var q *qp
-	if w.remaining >= directBytes {
-		q = l.admit(&w.frame, w.remaining)
-	}
-	if q != nil {
-		room, direct = room[:lookAhead], w.remaining
-	} else {
-		d.spans = d.spans[:0]
-	}
-	d.spans = append(d.spans, room)
-
-	n, errno := d.streams.vectors.Receive(w.fd, d.spans)
+	room := w.buffer[len(w.unread):]
+	n, errno := d.streams.vectors.Receive(w.fd, [][]byte{room})
 	if errno != 0 || n == 0 {
 		w.readable = errno != unix.EAGAIN
 		return 0, w.readError(errno)
 	}
-	w.readable = w.hungUp || n == direct+len(room)
-	d.moved = true
-	placed := min(n, direct)
-	if q != nil {
-		q.placed(&w.frame, placed)
-		w.frame.skip(placed)
-		w.remaining -= placed
-	}
-	w.unread = w.buffer[:len(w.unread)+n-placed]
+	w.readable, d.moved = w.hungUp || n == len(room), true
+	w.unread = w.buffer[:len(w.unread)+n]
 	return n, nil
 }
 

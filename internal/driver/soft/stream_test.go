@@ -92,7 +92,7 @@ func TestIdleStreamReportsItsEnd(t *testing.T) {
 func TestStreamTakesFramesAByteAtATime(t *testing.T) {
 	n := newNode(t, Options{NoListen: true})
 	p := n.newRawPeer()
-	want := randomGID().String() + string(make([]byte, directBytes+100)) + "end"
+	want := randomGID().String() + string(make([]byte, 2<<10+100)) + "end"
 	n.postRecv(0, len(want))
 	for _, b := range sendFrame(p.qp.Num(), 0, []byte(want)) {
 		p.write([]byte{b})
