@@ -9,10 +9,10 @@ import (
 
 // A wire carries a link's packets, reliably and in order.
 type wire interface {
-	// send queues a packet with n bytes of payload. If there is no room it returns false, and sees
-	// to it that the link is woken when there is. The payload must stay as it is until flush.
+	// send copies a packet with n bytes of payload. If there is no room it returns false, and sees
+	// to it that the link is woken when there is.
 	send(h *header, payload [][]byte, n int) bool
-	// flush puts what was queued on its way.
+	// flush ends a run of sends, and puts what is left of them on its way.
 	flush()
 	// receive delivers what has arrived, within the device's budget, and reports whether more has.
 	// It ends the link when the peer has gone and everything is delivered.

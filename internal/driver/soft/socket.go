@@ -45,8 +45,8 @@ type socketWire struct {
 	unread    []byte
 	carry     [maxCarry]byte
 
-	batch      *batch        // only while the link transmits
-	backlog    *bytes.Buffer // output that the socket had no room for
+	output     *bytes.Buffer // kept only while it holds something
+	blocked    bool          // the socket had no room for all of the output
 	writeError error         // output is dropped, and the link ends with the input
 }
 
@@ -55,7 +55,7 @@ type input [inputBytes]byte
 func (w *socketWire) ready(events epoll.Events) {
 	w.readable = w.readable || events&^epoll.Writable != 0
 	w.hungUp = w.hungUp || events&^(epoll.Readable|epoll.Writable) != 0
-	w.writeBacklog()
+	w.write()
 	w.link.wake()
 }
 
@@ -159,7 +159,7 @@ func (w *socketWire) unused() {}
 func (w *socketWire) finish(reason error) {
 	l := &w.link
 	if l.err == nil && w.fd >= 0 {
-		w.writeBacklog()
+		w.write()
 		for _, q := range l.qps {
 			q.fatal()
 		}
@@ -186,5 +186,6 @@ func (w *socketWire) close() {
 		}
 	}
 	d.discard(w.fd)
-	w.fd, w.buffer, w.unread, w.backlog, w.readable = -1, nil, nil, nil, false
+	w.fd, w.buffer, w.unread, w.output = -1, nil, nil, nil
+	w.readable, w.blocked = false, false
 }

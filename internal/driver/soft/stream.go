@@ -22,10 +22,9 @@ type streams struct {
 	byAlias map[driver.GID]*Stream
 	serial  uint64
 
-	inputs   spares[input]
-	batches  spares[batch]
-	backlogs spares[bytes.Buffer]
-	vectors  socket.Vectors
+	inputs  spares[input]
+	outputs spares[bytes.Buffer]
+	vectors socket.Vectors
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose
