@@ -10,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
 	"github.com/verbena-rdma/verbena/internal/race"
+	"github.com/verbena-rdma/verbena/internal/socket"
 )
 
 // send copies a frame to the output, which thus holds less than streamStep bytes and one more frame.
@@ -49,9 +50,8 @@ func (w *socketWire) write() {
 	if w.output == nil {
 		return
 	}
-	shared := &w.link.dev.streams
 	race.Sending()
-	switch n, errno := shared.vectors.Send(w.fd, [][]byte{w.output.Bytes()}); errno {
+	switch n, errno := socket.Send(w.fd, w.output.Bytes()); errno {
 	case 0:
 		w.output.Next(n)
 	case unix.EAGAIN:
@@ -61,7 +61,7 @@ func (w *socketWire) write() {
 	}
 	if w.output.Len() == 0 {
 		w.output.Reset()
-		shared.outputs.put(w.output)
+		w.link.dev.streams.outputs.put(w.output)
 		w.output = nil
 	}
 	w.setBlocked(w.output != nil)

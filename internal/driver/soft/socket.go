@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/epoll"
+	"github.com/verbena-rdma/verbena/internal/socket"
 )
 
 const (
@@ -131,7 +132,7 @@ func (w *socketWire) read() (int, error) {
 	}
 	w.unread = w.buffer[:copy(w.buffer[:], w.unread)]
 	room := w.buffer[len(w.unread):]
-	n, errno := d.streams.vectors.Receive(w.fd, [][]byte{room})
+	n, errno := socket.Receive(w.fd, room)
 	if errno != 0 || n == 0 {
 		w.readable = errno != unix.EAGAIN
 		return 0, w.readError(errno)
@@ -169,23 +170,22 @@ func (w *socketWire) finish(reason error) {
 }
 
 func (w *socketWire) close() {
-	d := w.link.dev
 	if w.fd < 0 {
 		return
 	}
 	// Closing a socket with unread input resets the connection, which discards unsent output.
 	_ = unix.Shutdown(w.fd, unix.SHUT_WR) // the peer may have gone
 	if unread, err := unix.IoctlGetInt(w.fd, unix.SIOCINQ); err == nil && unread > 0 {
-		sink := [][]byte{make([]byte, inputBytes)}
+		sink := make([]byte, inputBytes)
 		for left := unread + pollBytes; left > 0; {
-			n, errno := d.streams.vectors.Receive(w.fd, sink)
+			n, errno := socket.Receive(w.fd, sink)
 			if errno != 0 || n == 0 {
 				break
 			}
 			left -= n
 		}
 	}
-	d.discard(w.fd)
+	w.link.dev.discard(w.fd)
 	w.fd, w.buffer, w.unread, w.output = -1, nil, nil, nil
 	w.readable, w.blocked = false, false
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
-	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
@@ -24,7 +23,6 @@ type streams struct {
 
 	inputs  spares[input]
 	outputs spares[bytes.Buffer]
-	vectors socket.Vectors
 }
 
 // A Stream is a link over a connected stream socket. It reaches only the RC and UC queue pairs whose
