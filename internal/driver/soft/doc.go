@@ -1,6 +1,10 @@
 // Package soft is the built-in device: verbs in pure Go, over shared memory or a stream socket. It is
 // as strict as a NIC, so that what works on it works on one. [Faults] makes it misbehave for tests.
 //
+// It is a plain model, and is not tuned for speed. It serves tests, the verbs layer on a host with no
+// NIC, and peers that speak wire version 1 on shm and tcp. For those peers, what it puts into shared
+// memory and on sockets is a released format, which must not change.
+//
 // # Progress
 //
 // The device has no goroutine. CQ.Poll, PostSend and CompChannel.Events do its work, under one lock
@@ -8,9 +12,10 @@
 // descriptor watched. That descriptor is an epoll set of everything that can bring work: doorbells,
 // sockets, the listener, and a timer that runs only while something waits for a deadline.
 //
-// A poll scans only the hot links. A link that has been idle for a millisecond or two goes cold: it
-// asks its peer for the doorbell, and polls look at the epoll set for it every few microseconds. Hot
-// links ask for the doorbell only while a CQ is armed or has never been polled.
+// A poll scans only the hot links, so that idle ones cost nothing, and looks at the epoll set for the
+// rest every few microseconds. A stream goes cold as soon as it has no work. A ring goes cold after a
+// millisecond or two, and asks its peer for the doorbell. A hot ring asks for it only while a CQ is
+// armed or has never been polled.
 //
 // # Protocol
 //
@@ -43,6 +48,6 @@
 // # Streams
 //
 // A [Stream] frames each packet with the length of its payload, in 4 bytes. All numbers are
-// little-endian.
-// A message that stalls half-way gives up its receive when the shared queue runs dry.
+// little-endian. Input and output pass through buffers, which a stream holds only while they are in
+// use. A message that stalls half-way gives up its receive when the shared queue runs dry.
 package soft
