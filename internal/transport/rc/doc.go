@@ -1,5 +1,5 @@
 // Package rc carries frames on reliable-connection queue pairs: of a NIC for the rdma transport, and
-// of the soft device for shm and tcp.
+// of the soft device for shm and tcp, with a peer of wire version 1 or under injected faults.
 //
 //	Transport            one for an endpoint: the budget of pinned memory
 //	  Shard              one for each reactor
