@@ -112,7 +112,7 @@ type attempt struct {
 
 func (b *backend) newAttempt(link link, path handshake.Path, ours *wire.Attach) *attempt {
 	settings := b.ep.settings
-	c := &Conn{ep: b.ep, identity: identity{local: b.local, remote: b.remote, choice: choiceOf(path)}}
+	c := &Conn{ep: b.ep, id: identity{local: b.local, remote: b.remote, choice: choiceOf(path)}}
 	c.session = session.New(link.Parts(), session.Config{
 		Stream: b.stream, Window: settings.Window, GrowWindow: settings.growWindows, MaxMessage: settings.MaxMessageSize,
 		PeerWindow: path.Peer.Window, PeerMaxMessage: path.Peer.MaxMessage,
@@ -166,7 +166,7 @@ type outcome interface {
 
 func (a *attempt) establish(_ *Endpoint, id identity, socket net.Conn) (member, error) {
 	c := a.conn
-	c.tls, c.choice.PassedOver = id.tls, id.choice.PassedOver
+	c.id.tls, c.id.choice.PassedOver = id.tls, id.choice.PassedOver
 	c.established.Store(true)
 	if err := a.link.TakeSocket(socket); err != nil {
 		c.established.Store(false)

@@ -6,12 +6,14 @@ import (
 	"context"
 	"io"
 	"net"
+	"os"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -62,6 +64,24 @@ func TestCloseContextIsAReceiptOrElseAborts(t *testing.T) {
 			<-deaf.Done()
 			cancel()
 		}
+	})
+}
+
+func TestAPeerCannotPutOffACloseByReadingAGrant(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		config.Linger = 200 * time.Millisecond
+		client, server := connectRogue(t, open(t, config), listen(t, open(t, config)))
+		local, remote, _ := granted(t, client.Conn, server, AllowRead)
+		client.deaf.Store(true)
+		closed := async(server.Close)
+		for ctx, err := testContext(t), error(nil); err == nil; {
+			var read cq.Future
+			if read, err = client.Read(ctx, local, remote); err == nil {
+				_, err = read.Wait(ctx)
+			}
+			require.NoError(t, ctx.Err())
+		}
+		require.ErrorIs(t, <-closed, os.ErrDeadlineExceeded)
 	})
 }
 

@@ -16,7 +16,7 @@ type Conn struct {
 	// The handshake sets these, and they do not change after it.
 	ep      *Endpoint
 	session *session.Session
-	identity
+	id      identity
 
 	established atomic.Bool // its failure is worth reporting
 	unattended  atomic.Bool // its Close has returned before its end
@@ -29,8 +29,6 @@ type identity struct {
 	tls           *tls.ConnectionState
 }
 
-func (id *identity) describe() *identity { return id }
-
 // cloneChoice keeps the caller from changing our reasons.
 func (id *identity) cloneChoice() Choice {
 	choice := id.choice
@@ -39,19 +37,19 @@ func (id *identity) cloneChoice() Choice {
 }
 
 // Transport is what carries the connection.
-func (c *Conn) Transport() Transport { return c.choice.Transport }
+func (c *Conn) Transport() Transport { return c.id.choice.Transport }
 
 // Choice says what carries the connection, and why each better transport was passed over.
-func (c *Conn) Choice() Choice { return c.cloneChoice() }
+func (c *Conn) Choice() Choice { return c.id.cloneChoice() }
 
 // LocalAddr is the local address of the socket that the handshake ran on.
-func (c *Conn) LocalAddr() net.Addr { return c.local }
+func (c *Conn) LocalAddr() net.Addr { return c.id.local }
 
 // RemoteAddr is the peer's address on that socket.
-func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+func (c *Conn) RemoteAddr() net.Addr { return c.id.remote }
 
 // TLS describes the handshake's TLS session, with the peer's certificates. It is nil without TLS.
-func (c *Conn) TLS() *tls.ConnectionState { return c.tls }
+func (c *Conn) TLS() *tls.ConnectionState { return c.id.tls }
 
 // Alloc returns a buffer of n bytes, from 0 to MaxMessageSize, which the caller sends or releases.
 // It holds whatever this process left there. One of 4 KiB or more starts on a page. Alloc does

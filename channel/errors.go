@@ -34,5 +34,5 @@ func (c *Conn) wrapError(op string, err error) error {
 	if err == io.EOF || err == context.Canceled || err == context.DeadlineExceeded {
 		return err
 	}
-	return &net.OpError{Op: op, Net: string(c.choice.Transport), Source: c.local, Addr: c.remote, Err: err}
+	return &net.OpError{Op: op, Net: string(c.id.choice.Transport), Source: c.id.local, Addr: c.id.remote, Err: err}
 }

@@ -4,6 +4,8 @@ import "time"
 
 // These make a Conn a member of its endpoint's registry.
 
+func (c *Conn) describe() *identity { return &c.id }
+
 func (c *Conn) idleBuffers() int { return c.session.Buffers.Idle() }
 
 func (c *Conn) tick(limit int, timeout time.Duration) { c.session.Tick(limit, timeout) }
@@ -32,7 +34,7 @@ func (o owner) OpError(op string, err error) error { return o.conn.opError(op, e
 
 func (o owner) Lost(cause error) {
 	if o.conn.established.Load() {
-		o.conn.ep.connFailed(&o.conn.identity, cause)
+		o.conn.ep.connFailed(&o.conn.id, cause)
 	}
 }
 

@@ -9,7 +9,8 @@ import (
 )
 
 // A Stream is a net.Conn over any transport, whose errors and deadlines are those of a TCP connection.
-// On TCP it is the socket itself, unless Config.TLS is set. Elsewhere it copies once each way.
+// On TCP it is the socket itself, unless either end has Config.TLS or wraps its socket in another type.
+// Otherwise it copies once each way.
 type Stream struct {
 	identity *identity
 	carrier  carrier
@@ -43,7 +44,8 @@ func (s *Stream) Read(p []byte) (int, error) { return s.carrier.Read(p) }
 func (s *Stream) WriteTo(w io.Writer) (total int64, err error) { return s.carrier.WriteTo(w) }
 
 // Write waits while the peer has a few megabytes that it has not read, or Config.Window if the peer has set
-// that. When it returns nil, the bytes are with the kernel, the peer's memory or the NIC.
+// that. When it returns nil, the bytes are with the kernel, the peer's memory or the NIC, or else on their
+// way through TLS or the caller's wrapper.
 func (s *Stream) Write(p []byte) (n int, err error) { return s.carrier.Write(p) }
 
 // ReadFrom writes what it reads from r, until that ends, with as few copies as the transport allows.

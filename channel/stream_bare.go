@@ -15,18 +15,18 @@ import (
 // A bareStream carries a Stream's bytes on the handshake's socket, with nothing added.
 type bareStream struct {
 	tcp.Stream
-	identity
+	id     identity
 	ep     *Endpoint
 	failed atomic.Bool // and that has been counted
 }
 
 func newBareStream(ep *Endpoint, id identity, socket net.Conn) *bareStream {
-	s := &bareStream{identity: id, ep: ep}
+	s := &bareStream{id: id, ep: ep}
 	s.Socket, _ = socket.(tcp.Socket) // or the handshake would not have offered a bare stream
 	return s
 }
 
-func (s *bareStream) asStream() *Stream { return &Stream{identity: &s.identity, carrier: s} }
+func (s *bareStream) asStream() *Stream { return &Stream{identity: &s.id, carrier: s} }
 
 func (s *bareStream) Read(p []byte) (int, error) {
 	n, err := s.Stream.Read(p)
@@ -42,7 +42,7 @@ func (s *bareStream) Write(p []byte) (int, error) {
 // find that, since nothing else reads the socket.
 func (s *bareStream) noteFailure(err error) error {
 	if err != nil && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)) && !s.failed.Swap(true) {
-		s.ep.connFailed(&s.identity, err)
+		s.ep.connFailed(&s.id, err)
 	}
 	return err
 }
@@ -83,6 +83,8 @@ func (s *bareStream) Stats() ConnStats {
 	writes, reads, sent, received := s.Counts()
 	return ConnStats{MessagesSent: writes, MessagesReceived: reads, BytesSent: sent, BytesReceived: received, Doorbells: writes}
 }
+
+func (s *bareStream) describe() *identity { return &s.id }
 
 func (s *bareStream) idleBuffers() int { return 0 }
 

@@ -21,7 +21,7 @@ type framedStream struct {
 }
 
 func (c *Conn) asStream() *Stream {
-	return &Stream{identity: &c.identity, carrier: &framedStream{conn: c}}
+	return &Stream{identity: &c.id, carrier: &framedStream{conn: c}}
 }
 
 func (s *framedStream) Stats() ConnStats { return s.conn.Stats() }

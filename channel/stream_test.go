@@ -5,6 +5,7 @@ package channel
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -141,6 +142,50 @@ func requireEcho(t *testing.T, from, to net.Conn) {
 	_, err := io.ReadFull(to, got)
 	require.NoError(t, errors.Join(err, <-written))
 	requirePattern(t, got, 1, len(got))
+}
+
+// A maskingConn changes the bytes of its socket, and inherits methods that would not.
+type maskingConn struct{ *net.TCPConn }
+
+func masked(p []byte) []byte {
+	for i := range p {
+		p[i] ^= 1
+	}
+	return p
+}
+
+func (c maskingConn) Write(p []byte) (int, error) { return c.TCPConn.Write(masked(bytes.Clone(p))) }
+
+func (c maskingConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	masked(p[:n])
+	return n, err
+}
+
+type maskingListener struct{ *net.TCPListener }
+
+func (l maskingListener) Accept() (net.Conn, error) {
+	c, err := l.AcceptTCP()
+	return maskingConn{c}, err
+}
+
+func TestAStreamNeverBypassesItsCallersWrapper(t *testing.T) {
+	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
+	require.NoError(t, err)
+	ln, err := open(t, Config{}).ListenStreamOn(maskingListener{socket})
+	require.NoError(t, err)
+	client, err := open(t, Config{Transport: TCP, NetDial: func(context.Context, string, string) (net.Conn, error) {
+		c, err := net.DialTCP("tcp", nil, socket.Addr().(*net.TCPAddr))
+		return maskingConn{c}, err
+	}}).DialStream(testContext(t), "")
+	require.NoError(t, err)
+	server, err := ln.Accept()
+	require.NoError(t, err)
+	_, err = io.Copy(client, iotest.HalfReader(bytes.NewReader(noise.Bytes(1, 5000))))
+	require.NoError(t, errors.Join(err, client.Close()))
+	got, err := io.ReadAll(server)
+	require.NoError(t, err)
+	requirePattern(t, got, 1, 5000)
 }
 
 func TestTLSRunsOnAStream(t *testing.T) {

@@ -110,6 +110,22 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 	})
 }
 
+func TestAWindowThatIsGivenUpStaysChargedWhileItIsFull(t *testing.T) {
+	checkResources(t)
+	client, server := connectRogue(t, open(t, Config{}), listen(t, open(t, Config{})))
+	for i := range 3 {
+		sent := sendAsync(testContext(t), t, client.Conn, i, 1<<20)
+		expect(t, server, i, 1<<20)
+		require.NoError(t, <-sent)
+	}
+	send(t, client.Conn, 3, 1<<20)
+	client.deaf.Store(true)
+	client.misbehave(frameOf(wire.KindYield, 0, wire.Control{}, nil))
+	client.await(t, wire.KindYielded, 1)
+	require.GreaterOrEqual(t, defaultWindow+windowGrowth(server.ep), 1<<20)
+	client.Abort()
+}
+
 func TestLargeMessageThatStopsMovingEndsTheConnection(t *testing.T) {
 	checkResources(t)
 	client, server := connectRogue(t, open(t, Config{}), listen(t, open(t, Config{PeerTimeout: time.Hour})))

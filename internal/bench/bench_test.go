@@ -5,6 +5,7 @@ package bench
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 )
 
 //verbena:rdma EveryWork
@@ -113,18 +115,23 @@ func TestIdleConnectionsApartComeFromProcessesOfTheirOwn(t *testing.T) {
 	}
 }
 
-func TestSharedMemoryIsHeldEvenIfUntouched(t *testing.T) {
-	const size = 256 << 20
-	for flag, want := range map[int]int64{syscall.MAP_SHARED: size, syscall.MAP_PRIVATE: 0} {
-		before, err := heldMemory()
+func TestSharedPagesAreHeldOnceTheyExistThoughUntouchedHere(t *testing.T) {
+	const size = 64 << 20
+	file, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC)
+	require.NoError(t, err)
+	defer unix.Close(file)
+	require.NoError(t, unix.Ftruncate(file, 4*size))
+	for at, piece := 0, make([]byte, 1<<20); at < size; at += len(piece) {
+		_, err = unix.Pwrite(file, piece, int64(at))
 		require.NoError(t, err)
-		memory, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ, flag|syscall.MAP_ANONYMOUS)
-		require.NoError(t, err)
-		after, err := heldMemory()
-		require.NoError(t, err)
-		require.NoError(t, syscall.Munmap(memory))
-		require.InDelta(t, want, after-before, size/4)
 	}
+	before, err := heldMemory()
+	require.NoError(t, err)
+	memory, err := unix.Mmap(file, 0, 4*size, unix.PROT_READ, unix.MAP_SHARED)
+	require.NoError(t, err)
+	after, err := heldMemory()
+	require.NoError(t, errors.Join(err, unix.Munmap(memory)))
+	require.InDelta(t, size, after-before, size/4)
 }
 
 func TestACancelledClientLeavesTheServerFreeForTheNext(t *testing.T) {

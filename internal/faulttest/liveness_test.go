@@ -73,6 +73,21 @@ func TestASilentPathTimesOutIdleOrBusy(t *testing.T) {
 	}
 }
 
+func TestALongFrameOnASlowLinkIsProgressAtBothEnds(t *testing.T) {
+	const size, perSecond = 1 << 20, 400 << 10
+	each(t, nativeMedia[1:], func(t *testing.T, m medium) {
+		watchful := setup{Config: channel.Config{PeerTimeout: time.Second, Window: 2 * size}}
+		a, b, ctx := m.open(t, watchful), m.open(t, watchful), bounded(t)
+		client, err := a.Dial(ctx, startProxy(t, b.address(), func(_, n int) { time.Sleep(time.Duration(n) * time.Second / perSecond) }))
+		require.NoError(t, err)
+		server, err := b.listener.Accept(ctx)
+		require.NoError(t, err)
+		require.NoError(t, send(ctx, client, 1, size))
+		require.NoError(t, receive(ctx, server, 1, size))
+		require.NoError(t, client.Close())
+	})
+}
+
 func TestAPeerThatStopsReadingIsNeverDead(t *testing.T) {
 	eachAtOnce(t, anyMedia(), func(t *testing.T, m medium) {
 		timeout := time.Second

@@ -189,6 +189,8 @@ func TestClientsThatStallWithinAMessageHoldUpNoOther(t *testing.T) {
 			c, err := clients.Dial(ctx, proxy)
 			require.NoError(t, err)
 			require.NoError(t, send(ctx, c, 0, 64<<10))
+			_, err = server.listener.Accept(ctx)
+			require.NoError(t, err)
 		}
 		stalls.Wait()
 		healthy, healthyPeer := connect(t, clients, server)

@@ -22,6 +22,7 @@ func Client(ctx context.Context, socket net.Conn, config Config, backend Backend
 	// Plain TCP never replaces TLS, or a transport that the user has named.
 	mayBePlain := config.Stream && config.PlainTCP && config.TLS == nil && config.allows(wire.TCP)
 	c.queueGreeting(wire.ClientMagic)
+	// A server of version 1 answers the greeting first. So the hello goes along only if a buffer can take it.
 	var n *negotiation
 	if config.TLS == nil && !mayBePlain && isSocket(socket) {
 		n = newNegotiation(c, backend, nil)
@@ -50,8 +51,7 @@ func Client(ctx context.Context, socket net.Conn, config Config, backend Backend
 	return n.run(answer.Hello)
 }
 
-// isSocket reports whether conn takes a hello before the server has read it. A server of version 1 answers
-// the greeting first, so on a connection with no buffer both sides would wait to write.
+// isSocket reports whether conn is a socket of the kernel with nothing round it.
 func isSocket(conn net.Conn) bool {
 	switch conn.(type) {
 	case *net.TCPConn, *net.UnixConn:

@@ -107,14 +107,14 @@ func TestOnlyAKnownAndDifferentBootRulesOutAMeeting(t *testing.T) {
 	}
 }
 
-func TestAStreamIsBareOnlyOnASocketThatCanDoAllThatItDoes(t *testing.T) {
-	for name, bare := range map[string]bool{"socket": true, "no half-close": false, "TLS": false, "messages": false} {
+func TestAStreamIsBareOnlyOnASocketWithNothingRoundIt(t *testing.T) {
+	for name, bare := range map[string]bool{"socket": true, "wrapped": false, "TLS": false, "messages": false} {
 		client, server := nativeSide("a"), nativeSide("b")
 		client.config.Stream, server.config.Stream = name != "messages", name != "messages"
 		near, far := socketPair(t)
 		switch name {
-		case "no half-close":
-			far = struct{ net.Conn }{far}
+		case "wrapped":
+			far = struct{ *net.TCPConn }{far.(*net.TCPConn)}
 		case "TLS":
 			client.config.TLS = selfSigned(t)
 			server.config.TLS = client.config.TLS

@@ -63,12 +63,12 @@ func newNegotiation(c *conversation, backend Backend, theirs *wire.Hello) *negot
 	return n
 }
 
-// offerFeatures leaves out the bare stream if the socket cannot do all that a stream does. Nor can TLS,
-// whose writes fail for good after a deadline.
+// offerFeatures leaves out the bare stream if the connection is more than a socket. A wrapper may lack
+// half-close or deadlines, or hide the socket that PeerTimeout needs, and TLS fails for good after a deadline.
 func (n *negotiation) offerFeatures() {
 	c, hello := n.conversation, n.ours
 	hello.Features = c.config.Features
-	if _, halfCloses := c.socket.(interface{ CloseWrite() error }); !halfCloses || !c.config.Stream || c.config.TLS != nil {
+	if !isSocket(c.socket) || !c.config.Stream || c.config.TLS != nil {
 		hello.Features = slices.DeleteFunc(slices.Clone(hello.Features), func(f wire.Feature) bool { return f == wire.FeatureBareStream })
 	}
 	if hello.Features.Has(wire.FeatureNativeSHM) || hello.Features.Has(wire.FeatureNativeTCP) {

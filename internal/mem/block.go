@@ -71,6 +71,25 @@ func (b *Block) returnDirectly() bool {
 	return b.cache != nil && b.cache.keep(b)
 }
 
+// joinList puts the block first in a region's or a borrower's list of blocks in use.
+func (b *Block) joinList(first **Block) {
+	if b.prev, b.next = nil, *first; b.next != nil {
+		b.next.prev = b
+	}
+	*first = b
+}
+
+func (b *Block) leaveList(first **Block) {
+	if b.prev != nil {
+		b.prev.next = b.next
+	} else {
+		*first = b.next
+	}
+	if b.next != nil {
+		b.next.prev = b.prev
+	}
+}
+
 // UnrefAll drops the reference of each view that has one. A run of blocks from one pool or ring goes
 // back with one locked instruction.
 func UnrefAll(views []View) {

@@ -2,6 +2,7 @@ package mem
 
 import (
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -9,23 +10,31 @@ import (
 
 var errPeersMemory = errors.New("memory that a peer has lent is not registered whole")
 
+// A Lender is a peer's memory, as a Borrower needs it.
+type Lender interface {
+	// GiveBack returns the block at an offset.
+	GiveBack(offset int)
+	// Discard says that nobody wants the bytes of a range any more.
+	Discard(part []byte)
+	// Unmap is called once, when the borrower is closed and no block is held.
+	Unmap()
+}
+
 // A Borrower makes blocks of the memory that a peer lends. Its methods are safe from many goroutines.
 type Borrower struct {
 	chunk     Chunk
 	lastQueue lastQueue
-	giveBack  func(offset int)
-	unmap     func()
+	lender    Lender
 
-	mu     sync.Mutex
-	spare  *Block
-	stats  PoolStats
-	closed bool
+	mu          sync.Mutex
+	held, spare *Block
+	stats       PoolStats
+	closed      bool
 }
 
-// NewBorrower wraps a peer's memory. GiveBack is told the offset of each block that is released. Unmap
-// is called once, when the borrower is closed and no block is held.
-func NewBorrower(memory []byte, giveBack func(offset int), unmap func()) *Borrower {
-	b := &Borrower{giveBack: giveBack, unmap: unmap}
+// NewBorrower wraps a peer's memory.
+func NewBorrower(memory []byte, lender Lender) *Borrower {
+	b := &Borrower{lender: lender}
 	b.chunk.data, b.chunk.access, b.chunk.borrower, b.chunk.lastQueue = memory, driver.AccessLocalWrite, b, &b.lastQueue
 	return b
 }
@@ -33,28 +42,32 @@ func NewBorrower(memory []byte, giveBack func(offset int), unmap func()) *Borrow
 // Borrow returns a block, with one reference, of the n bytes at offset. They must lie in the memory.
 func (b *Borrower) Borrow(offset, n int) *Block {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	block := b.spare
 	if block == nil {
 		block = &Block{chunk: &b.chunk}
 	}
 	b.spare = block.next
+	block.data, block.start = b.chunk.data[offset:offset+n:offset+n], offset
+	block.joinList(&b.held)
 	b.stats.Blocks++
 	b.stats.Mapped += n
-	b.mu.Unlock()
-	block.data, block.start = b.chunk.data[offset:offset+n:offset+n], offset
 	return block
 }
 
 func (b *Borrower) reclaim(block *Block) {
-	b.giveBack(block.start)
 	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed { // the lender may no longer be there to free it
+		b.lender.Discard(block.data)
+	}
+	b.lender.GiveBack(block.start)
 	b.stats.Blocks--
 	b.stats.Mapped -= len(block.data)
+	block.leaveList(&b.held)
 	block.next, b.spare = b.spare, block
-	last := b.closed && b.stats.Blocks == 0
-	b.mu.Unlock()
-	if last {
-		b.unmap()
+	if b.closed && b.held == nil {
+		b.lender.Unmap()
 	}
 }
 
@@ -65,15 +78,31 @@ func (b *Borrower) Stats() PoolStats {
 	return b.stats
 }
 
-// Close is called once, after the last Borrow. Blocks that are held stay usable.
-func (b *Borrower) Close() {
+// Close is called once, after the last Borrow. Blocks that are held stay usable. If the lender has no more
+// use for its memory, Close discards all the rest, so that one held block does not keep it.
+func (b *Borrower) Close(lenderIsDone bool) {
 	b.mu.Lock()
-	b.closed = true
-	unused := b.stats.Blocks == 0
-	b.mu.Unlock()
-	if unused {
-		b.unmap()
+	defer b.mu.Unlock()
+	if b.closed = true; lenderIsDone {
+		b.discardGaps()
 	}
+	if b.held == nil {
+		b.lender.Unmap()
+	}
+}
+
+func (b *Borrower) discardGaps() {
+	var held []*Block
+	for block := b.held; block != nil; block = block.next {
+		held = append(held, block)
+	}
+	slices.SortFunc(held, func(x, y *Block) int { return x.start - y.start })
+	end := 0
+	for _, block := range held {
+		b.lender.Discard(b.chunk.data[end:max(end, block.start)])
+		end = max(end, block.start+len(block.data))
+	}
+	b.lender.Discard(b.chunk.data[end:])
 }
 
 // KeepHeader returns a copy of a message's header that lasts as long as the caller's reference, which

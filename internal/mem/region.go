@@ -79,25 +79,15 @@ func (r *Region) Cut(offset, n int) (Buffer, error) {
 		block = &Block{chunk: &r.chunk}
 	}
 	r.spare = block.next
-	block.data, block.prev, block.next = r.chunk.data[offset:][:n], nil, r.inUse
-	if r.inUse != nil {
-		r.inUse.prev = block
-	}
-	r.inUse = block
+	block.data = r.chunk.data[offset:][:n]
+	block.joinList(&r.inUse)
 	return block.Buffer(block.data, nil), nil
 }
 
 func (r *Region) reclaim(block *Block) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if block.prev != nil {
-		block.prev.next = block.next
-	} else {
-		r.inUse = block.next
-	}
-	if block.next != nil {
-		block.next.prev = block.prev
-	}
+	block.leaveList(&r.inUse)
 	block.next, r.spare = r.spare, block
 	r.released.Broadcast()
 }

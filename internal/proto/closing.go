@@ -20,7 +20,7 @@ import (
 //	           \___________________closing Fin__________________/
 //
 // CloseWrite sends a Fin. Close sends a Fin with FlagClosing, unless the peer is closing already.
-// The Close of a stream also ends once its Fin has reached the peer's memory or NIC: it is then delivered.
+// The Close of a stream also ends once its Fin has reached the peer's memory or NIC.
 // Answer sends the FinAck, once every eager large message before the peer's Fin has been fetched.
 type closeState uint8
 
@@ -28,7 +28,6 @@ const (
 	open closeState = iota
 	writeClosed
 	closing
-	delivered
 	confirmed
 )
 
@@ -49,6 +48,7 @@ type Closing struct {
 	ours, theirs closeState
 	fin          transport.Ticket // ours, if awaitsFin
 	awaitsFin    bool
+	delivered    bool             // that Fin has been reached; the send lock alone guards it
 	finAck       transport.Ticket // ours, once theirs is confirmed
 	ended        bool
 	err, loss    error
@@ -111,7 +111,7 @@ func (c *Closing) Receive(f *wire.Frame) error {
 		next = closing
 	}
 	switch {
-	case f.Kind == wire.KindFinAck && c.ours != closing && c.ours != delivered:
+	case f.Kind == wire.KindFinAck && c.ours != closing:
 		return wire.Violation("it confirmed a close that was not begun")
 	case f.Kind == wire.KindFinAck:
 		c.ours = confirmed
@@ -141,10 +141,8 @@ func (c *Closing) Complete(link transport.Link) bool {
 	if c.PeerClosed() {
 		return c.Closed() && c.theirs == confirmed && link.Reached(c.finAck)
 	}
-	if c.ours == closing && c.awaitsFin && link.Reached(c.fin) {
-		c.ours = delivered
-	}
-	return c.ours >= delivered
+	c.delivered = c.awaitsFin && link.Reached(c.fin)
+	return c.ours == confirmed || c.delivered
 }
 
 // End decides how the connection ended, once its link has. Whole says that no message of the peer's
@@ -152,7 +150,7 @@ func (c *Closing) Complete(link transport.Link) bool {
 func (c *Closing) End(cause error, whole bool) {
 	c.ended = true
 	switch {
-	case c.ours >= delivered || c.Closed() && c.PeerClosed():
+	case c.ours == confirmed || c.delivered || c.Closed() && c.PeerClosed():
 		c.err = net.ErrClosed
 	case c.PeerClosed() && whole:
 		c.err = io.EOF

@@ -115,11 +115,13 @@ func (c *RecvCredit) Window() int { return int(c.window) }
 // Grow widens the window by n bytes.
 func (c *RecvCredit) Grow(n int) { c.window += uint32(n) }
 
-// Shrink narrows the window by n bytes that the sender has given up. It publishes the count, which the
-// answer then carries.
-func (c *RecvCredit) Shrink(n int) {
-	c.window, c.lastDue = c.window-uint32(n), c.consumed
+// Shrink narrows the window to first, or to what is still unread if that is more, and returns by how much.
+// It publishes the count, which the answer to a Yield then carries.
+func (c *RecvCredit) Shrink(first int) (n int) {
+	before := c.window
+	c.window, c.lastDue = min(before, max(uint32(first), c.arrived-c.consumed)), c.consumed
 	c.published.Store(c.consumed)
+	return int(before - c.window)
 }
 
 // Consumed is the count for a trailer.

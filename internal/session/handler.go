@@ -87,7 +87,7 @@ func (h *handler) receiveControl(f *wire.Frame) error {
 		(*Session)(h).failCalls()
 		return err
 	case f.Kind == wire.KindYield && h.config.Yield:
-		h.takeBackWindow()
+		h.config.Budgets.shrinkWindow(h.Receiver.inbox.Credit.Shrink(h.config.Window))
 		h.parts.Link.Next(wire.KindYielded, 0)
 		return nil
 	case f.Kind == wire.KindYielded:
@@ -107,18 +107,13 @@ func (h *handler) receiveControl(f *wire.Frame) error {
 func (h *handler) growWindow(f *wire.Frame) {
 	inbox := &h.Receiver.inbox
 	more := inbox.Credit.Window()
+	if f.Kind == wire.KindCredit && !h.config.Stream {
+		return
+	}
 	if h.config.GrowWindow && proto.WindowLimits(inbox, f, h.parts.Limits) && h.config.Budgets.growWindow(more, h.parts.Limits.Growth) {
 		inbox.Credit.Grow(more)
 		h.parts.Link.Next(wire.KindCredit, 0)
 	}
-}
-
-// takeBackWindow returns the credit window's growth to the endpoint, under both locks.
-func (h *handler) takeBackWindow() {
-	credit := &h.Receiver.inbox.Credit
-	growth := credit.Window() - h.config.Window
-	credit.Shrink(growth)
-	h.config.Budgets.shrinkWindow(growth)
 }
 
 func (h *handler) Stamp() (consumed uint32, window int) { return h.Sender.stamp() }
@@ -165,7 +160,7 @@ func (h *handler) Freed() {
 	s.lock()
 	s.Sender.outbounds.Abandon()
 	s.Remote.grants.RevokeAll()
-	h.takeBackWindow()
+	s.config.Budgets.shrinkWindow(s.Receiver.inbox.Credit.Window() - s.config.Window)
 	s.reactAndUnlock()
 	if loss := s.Loss(); loss != nil {
 		s.config.Owner.Lost(loss)

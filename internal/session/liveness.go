@@ -14,7 +14,7 @@ import (
 type liveness struct {
 	silent, stalled int
 	fetched         uint64 // bytes, when progress was last noted
-	sent            uint64 // bytes, at the last tick
+	sent, trickled  uint64 // bytes, at the last tick
 }
 
 // Tick is the janitor's visit, of which limit make up timeout. A heartbeat takes no credit and is
@@ -27,12 +27,19 @@ func (s *Session) Tick(limit int, timeout time.Duration) {
 		return
 	}
 	l, link := &s.liveness, s.parts.Link
+	stats := link.Stats()
+	if stats.Trickled != l.trickled && !s.Receiver.heard {
+		// A long frame is arriving slowly. Its sender's heartbeats wait behind it, so we speak unasked.
+		s.Receiver.heard = true
+		link.Next(wire.KindCredit, 0)
+	}
+	l.trickled = stats.Trickled
 	if s.Sender.heard || s.Receiver.heard {
 		l.silent, s.Sender.heard, s.Receiver.heard = 0, false, false
 	}
 	l.silent++
 	// A trickle is not progress, or it could hold the endpoint's budget for ever.
-	if fetched := link.Stats().BytesRead + s.inbounds.BytesCopied; fetched-l.fetched >= proto.MinExtent {
+	if fetched := stats.BytesRead + stats.Trickled + s.inbounds.BytesCopied; fetched-l.fetched >= proto.MinExtent {
 		l.stalled, l.fetched = 0, fetched
 	}
 	l.stalled++

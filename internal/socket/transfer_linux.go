@@ -53,3 +53,13 @@ func (v *Vectors) transfer(call uintptr, fd int, parts [][]byte) (int, syscall.E
 	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&message)), noWait)
 	return int(n), errno
 }
+
+// Peek copies the next bytes of a Unix socket into p, leaves them there, and reports whether descriptors
+// come with them.
+func Peek(fd int, p []byte) (n int, hasFiles bool, errno syscall.Errno) {
+	vector := unix.Iovec{Base: unsafe.SliceData(p)}
+	vector.SetLen(len(p))
+	message := unix.Msghdr{Iov: &vector, Iovlen: 1}
+	count, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), noWait|unix.MSG_PEEK)
+	return int(count), message.Flags&unix.MSG_CTRUNC != 0, errno
+}

@@ -134,7 +134,9 @@ type Stats struct {
 	Doorbells   uint64
 	BytesCopied uint64 // of payload that could not be sent in place
 	BytesRead   uint64 // from the peer's memory
-	InFlight    int    // requests
-	Unsent      int    // requests that are still in this process
-	Reported    uint32 // the credit that the last trailer returned
+	// Trickled counts the bytes that arrived without completing their frame or operation.
+	Trickled uint64
+	InFlight int    // requests
+	Unsent   int    // requests that are still in this process
+	Reported uint32 // the credit that the last trailer returned
 }

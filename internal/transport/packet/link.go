@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime/pprof"
 	"sync"
+	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/internal/transport"
 )
@@ -30,6 +31,7 @@ type Link struct {
 	limits   transport.Limits
 	remote   remote
 	inflow   inflow
+	trickled atomic.Uint64
 }
 
 // Init is called first. Links may share a send lock.

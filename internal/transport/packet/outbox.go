@@ -69,10 +69,11 @@ func (o *Outbox) Reached(t transport.Ticket) bool { return int32(o.reached-t) >=
 func (o *Outbox) Stats() transport.Stats {
 	stats := o.stats
 	stats.InFlight, stats.Unsent = o.awaiting.len, o.waiting.len
+	stats.Trickled = o.link.trickled.Load()
 	return stats
 }
 
-// Delivered counts the bytes of payload that have left.
+// Delivered counts the bytes of our own payloads that have left.
 func (o *Outbox) Delivered() uint64 { return o.payloadSent }
 
 // Shrink implements transport.Link.
@@ -105,6 +106,19 @@ func (o *Outbox) Pending() bool {
 		o.link.remote.close(e)
 	}
 	return o.waiting.first != nil
+}
+
+// OnlyCloseLeft reports whether the packets that wait have no payload, and end with a Fin or a FinAck.
+func (o *Outbox) OnlyCloseLeft() bool {
+	if kind := o.waiting.last.Kind; kind != wire.KindFin && kind != wire.KindFinAck {
+		return false
+	}
+	for p := o.waiting.first; p != nil; p = p.next {
+		if len(p.Views)+len(p.Body) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // First seals and returns the packet that leaves next, after Pending has said that there is one.
@@ -167,7 +181,7 @@ func (o *Outbox) TakePack(into []byte) {
 // Advance notes that n more bytes of the first packet have left.
 func (o *Outbox) Advance(n int) {
 	p := o.waiting.first
-	if p.sent += n; p.size > 0 {
+	if p.sent += n; p.size > 0 && p.Kind != kindAnswer { // a peer can ask for answers without end
 		o.payloadSent += uint64(n)
 	}
 	if p.Unsent() > 0 {

@@ -85,6 +85,8 @@ func (p *Parser) fill(l *Link, data []byte) (n int) {
 func (p *Parser) Filled(l *Link, n int) {
 	if l.inflow.rest = l.inflow.rest[n:]; len(l.inflow.rest) == 0 {
 		p.end(l)
+	} else {
+		l.trickled.Add(uint64(n))
 	}
 }
 

@@ -113,6 +113,9 @@ func (r *receiveQueue) repost(batch int) {
 }
 
 func (r *receiveQueue) replenish() {
+	if r.srq == nil { // a last poll may come after close
+		return
+	}
 	for r.owned() > r.target() && len(r.unposted) > 0 {
 		slot := r.unposted[len(r.unposted)-1]
 		r.slots[slot].Unref()

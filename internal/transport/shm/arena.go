@@ -3,15 +3,12 @@
 package shm
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
-	"slices"
+	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
@@ -140,107 +137,35 @@ func (a *arena) stats() mem.PoolStats {
 	return stats
 }
 
-// close is called once no link is left. The peer may be alive and still reading its loans, so their bytes
-// are neither reused nor freed: they go when both sides have unmapped the segment.
-func (a *arena) close() error {
-	a.collect()
-	err := a.pool.Close()
+// close is called once no link is left, and reports whether our user still holds blocks. A peer that keeps
+// its loans may still be reading them, so their bytes are neither reused nor freed.
+func (a *arena) close(peerKeepsLoans bool) (held bool, err error) {
+	lent := a.collect()
+	err = a.pool.Close()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.space.abandon()
+	a.space.abandon(peerKeepsLoans && lent > 0)
 	for _, block := range a.loans {
 		block.Forfeit()
 	}
 	a.loans = nil
-	return err
+	return a.pool.Stats().Blocks > 0, err
 }
 
-// A budget bounds the arenas of a shard together.
-type budget struct {
-	limit int
-	used  atomic.Int64
+// A peersArena is the mapping that the peer lends from. It implements mem.Lender.
+type peersArena []byte
+
+func (a peersArena) GiveBack(offset int) {
+	returns, _ := splitArena(a)
+	returns.giveBack(offset)
 }
 
-var errArenaFull = errors.New("no shared memory is left to lend")
-
-// A space cuts an arena into the chunks of its pool. It implements mem.Source.
-type space struct {
-	mapping, data []byte
-	budget        *budget
-
-	mu        sync.Mutex
-	free      []extent // in order, and none touches the next
-	taken     int      // bytes
-	abandoned bool
-}
-
-type extent struct{ start, end int }
-
-func (s *space) offsetOf(part []byte) int { return int(mem.Addr(part) - mem.Addr(s.data)) }
-
-// Take implements mem.Source.
-func (s *space) Take(size int) ([]byte, error) {
-	part := s.cut(size)
-	if part == nil {
-		return nil, errArenaFull
-	}
-	if size >= 1<<20 { // such a chunk is one block, which is about to be filled
-		_ = unix.Madvise(part, unix.MADV_POPULATE_WRITE) // only saves page faults
-	}
-	return part, nil
-}
-
-func (s *space) cut(size int) []byte {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	i := slices.IndexFunc(s.free, func(e extent) bool { return e.end-e.start >= size })
-	if i < 0 || s.abandoned {
-		return nil
-	}
-	if s.budget.used.Add(int64(size)) > int64(s.budget.limit) {
-		s.budget.used.Add(int64(-size))
-		return nil
-	}
-	part := s.data[s.free[i].start:][:size:size]
-	if s.free[i].start += size; s.free[i].start == s.free[i].end {
-		s.free = slices.Delete(s.free, i, i+1)
-	}
-	s.taken += size
-	return part
-}
-
-// Give implements mem.Source.
-func (s *space) Give(part []byte) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.budget.used.Add(int64(-len(part)))
-	if s.taken -= len(part); s.abandoned {
-		s.unmapIfUnused()
-		return nil
-	}
-	given := extent{s.offsetOf(part), s.offsetOf(part) + len(part)}
-	i, _ := slices.BinarySearchFunc(s.free, given.start, func(e extent, start int) int { return e.start - start })
-	from, to := i, i
-	if i > 0 && s.free[i-1].end == given.start {
-		from, given.start = i-1, s.free[i-1].start
-	}
-	if i < len(s.free) && s.free[i].start == given.end {
-		to, given.end = i+1, s.free[i].end
-	}
-	s.free = slices.Replace(s.free, from, to, given)
-	return freePages(part)
-}
-
-// abandon has the last chunk that comes back unmap the arena.
-func (s *space) abandon() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.abandoned = true
-	s.unmapIfUnused()
-}
-
-func (s *space) unmapIfUnused() {
-	if s.taken == 0 {
-		unmap(s.mapping)
+// Discard frees the whole pages of part.
+func (a peersArena) Discard(part []byte) {
+	pageSize := os.Getpagesize()
+	if part = part[min(int(-mem.Addr(part)%uint64(pageSize)), len(part)):]; len(part) >= pageSize {
+		_ = freePages(part[:len(part)/pageSize*pageSize]) // they go with the segment otherwise
 	}
 }
+
+func (a peersArena) Unmap() { unmap(a) }

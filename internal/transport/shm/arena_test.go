@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -97,6 +98,27 @@ func TestLentBytesOutliveBothShards(t *testing.T) {
 	require.True(t, bytes.Equal(pattern(2, 100_000), unsent.Data))
 	require.Equal(t, [2]int{1, 1}, [2]int{from.usage().Blocks, to.usage().Blocks})
 	unsent.Block.Unref()
+}
+
+func TestOneHeldLoanDoesNotKeepTheRestOfADepartedPeersArena(t *testing.T) {
+	from, to := plainNode(t), plainNode(t)
+	a, b := connect(from, to)
+	b.KeepBlocks()
+	a.lend(a.Alloc(pattern(1, 8192)))
+	kept := b.NextMessage()
+	defer b.link.peer.in.borrower.Borrow(0, len(kept)).Unref() // a second hold of the same bytes
+	for n := range 10 {
+		a.lend(a.Alloc(pattern(n, 1<<20)))
+		b.Expect(n, 1<<20)
+	}
+	arena := unsafe.Slice(unsafe.SliceData(kept), arenaSpan)
+	require.Greater(t, existingBytes(t, arena), 10<<20)
+	a.abort()
+	require.NoError(t, from.close())
+	b.abort()
+	to.Tidy()
+	b.ReleaseBlocks()
+	require.LessOrEqual(t, existingBytes(t, arena), max(len(kept), os.Getpagesize()))
 }
 
 func TestALoanToALinkThatHasEndedComesBack(t *testing.T) {

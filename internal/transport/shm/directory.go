@@ -44,6 +44,7 @@ type directory struct {
 type directoryEntry struct {
 	side      side // ours
 	secret    secret
+	inode     uint64
 	place     place // of a server
 	links     int
 	lastID    uint32
@@ -64,7 +65,7 @@ func (d *directory) dial(at place, nonce []byte, stream bool) (*Link, error) {
 	defer d.mu.Unlock()
 	p := d.servers[at]
 	if p == nil || p.expired(time.Now()) {
-		m, err := d.reception.policy.visit(at)
+		m, err := d.reception.policy.visit(at, &d.shard.disposal)
 		if err == nil {
 			p, err = d.add(clientSide, m)
 		}
@@ -77,7 +78,7 @@ func (d *directory) dial(at place, nonce []byte, stream bool) (*Link, error) {
 	e.links++
 	e.lastID++
 	l := newLink(p, e.lastID, stream)
-	l.join = wire.Join{Segment: e.secret.segmentID(), Conn: l.id, Proof: e.secret.proof(l.id, nonce)}
+	l.join = wire.Join{Segment: e.secret.segmentID(), Conn: l.id, Proof: e.secret.proof(e.inode, l.id, nonce)}
 	return l, nil
 }
 
@@ -94,7 +95,7 @@ func (d *directory) accept(join *wire.Join, nonce []byte, stream bool) (*Link, e
 		defer delete(d.refusals, join.Segment)
 		return nil, cmp.Or(d.refusals[join.Segment], err, errNoSegment)
 	}
-	if subtle.ConstantTimeCompare(join.Proof, p.entry.secret.proof(join.Conn, nonce)) != 1 {
+	if subtle.ConstantTimeCompare(join.Proof, p.entry.secret.proof(p.entry.inode, join.Conn, nonce)) != 1 {
 		return nil, wire.Violation("it asked to join shared memory that is not its own")
 	}
 	p.entry.links++
@@ -120,7 +121,7 @@ func (d *directory) met(m meeting, err error) {
 // add takes the meeting, even if it fails.
 func (d *directory) add(us side, m meeting) (*peer, error) {
 	p := newPeer(d.shard, us, m.segment, m.socket)
-	p.entry = directoryEntry{side: us, secret: m.secret, idleSince: time.Now()}
+	p.entry = directoryEntry{side: us, secret: m.secret, inode: m.segment.inode, idleSince: time.Now()}
 	if err := d.shard.source.add(p); err != nil {
 		return nil, errors.Join(fmt.Errorf("watch the peer's doorbell: %w", err), p.close())
 	}
@@ -208,11 +209,11 @@ func (d *directory) addStats(counters *transport.Counters, usage *transport.Usag
 }
 
 // close is called once no link is left.
-func (d *directory) close() error {
+func (d *directory) close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for p := range d.all {
 		d.remove(p)
 	}
-	return d.reception.close()
+	d.reception.close()
 }

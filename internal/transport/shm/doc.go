@@ -3,7 +3,8 @@
 //
 //	meeting.go   how a client finds a server's socket and passes it a segment; policy.go says with whom
 //	segment.go   the layout of that memory, and ring.go its records
-//	peer.go      one segment with its links: writing, reading, and the doorbell
+//	peer.go      one segment with its links: outflow.go writes, inflow.go reads, and doorbell.go wakes
+//	directory.go which peers a shard has, and for how long
 //	arena.go     the memory that messages are lent from; only processes of one user have it
 //	source.go    which peers a poll looks at
 //

@@ -94,7 +94,7 @@ func (e end) lend(view mem.View) {
 func (e end) writeRaw(kind recordType, record []byte) {
 	out := &e.link.peer.out
 	e.Locked(func() {
-		if room := out.ring.reserve(len(record)); room != nil {
+		if room := out.ring.reserve(len(record), 0); room != nil {
 			out.ring.publish(kind, copy(room, record))
 			out.bell.ring()
 		}

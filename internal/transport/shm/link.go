@@ -96,7 +96,10 @@ type medium struct {
 
 // Push implements transport.Link.
 func (m *medium) Push(urgency transport.Urgency) (poll bool) {
-	if m.StillHolds(urgency) || !m.Pending() || m.waiting {
+	if m.StillHolds(urgency) || !m.Pending() {
+		return false
+	}
+	if m.OnlyCloseLeft() && m.link.peer.out.pushClose(m) || m.waiting {
 		return false
 	}
 	if held, began := m.Hold(urgency); held {

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,11 +26,6 @@ const (
 	secretSize = 32
 
 	socketPrefix, socketSuffix = "verbena-", ".sock"
-	// maxPath is the room in a socket's address.
-	maxPath = 107
-	// A socket in the folder that refuses connections is a leftover once it is this old. A younger one may
-	// be about to listen.
-	leftoverAge = time.Minute
 )
 
 type (
@@ -47,29 +41,18 @@ func (s *secret) segmentID() uint64 {
 	return binary.LittleEndian.Uint64(digest[:])
 }
 
-// proof ties a connection on the segment to the handshake in which the server sent nonce.
-func (s *secret) proof(conn uint32, nonce []byte) []byte {
-	text := append(binary.LittleEndian.AppendUint32(append(make([]byte, 0, 64), s[:]...), conn), nonce...)
-	digest := sha256.Sum256(text)
+// proof ties a connection on the segment to the handshake in which the server sent nonce. It
+// covers the inode, so that whoever has intercepted the secret cannot put other memory in between.
+func (s *secret) proof(inode uint64, conn uint32, nonce []byte) []byte {
+	text := binary.LittleEndian.AppendUint64(append(make([]byte, 0, 64), s[:]...), inode)
+	digest := sha256.Sum256(append(binary.LittleEndian.AppendUint32(text, conn), nonce...))
 	return digest[:16]
 }
 
 // standsForAnyone reports whether the kernel gives this id to every user that our namespace does not map.
 func standsForAnyone(id uint32) bool {
 	const overflowID = 65534
-	return id == overflowID && mem.InUserNamespace()
-}
-
-// CheckFolder says why sockets cannot be made in a folder.
-func CheckFolder(folder string) error {
-	if longest := maxPath - len(place{}.socketName()) - 1; len(folder) > longest {
-		return fmt.Errorf("the path %s is too long for a socket in it: use one of up to %d bytes", folder, longest)
-	}
-	// The slash makes a file fail, with ENOTDIR.
-	if err := unix.Faccessat(unix.AT_FDCWD, folder+"/", unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
-		return fmt.Errorf("cannot make a socket in %s: %w: name a folder that exists, and that this user can write to", folder, err)
-	}
-	return nil
+	return id == overflowID && mem.InUserNamespace(true)
 }
 
 func newSocket() (int, error) {
@@ -92,11 +75,13 @@ func listenAt(address string) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: address}); err == nil {
-		err = unix.Listen(fd, unix.SOMAXCONN)
+	if isAbstract(address) {
+		err = unix.Bind(fd, &unix.SockaddrUnix{Name: address})
+	} else {
+		err = bindForAll(fd, address)
 	}
-	if err == nil && !isAbstract(address) {
-		err = os.Chmod(address, 0o666) // the policy decides who is let in, and says why not
+	if err == nil {
+		err = unix.Listen(fd, unix.SOMAXCONN)
 	}
 	if err != nil {
 		return -1, errors.Join(fmt.Errorf("listen at %s: %w", address, err), unix.Close(fd))
@@ -116,24 +101,6 @@ func connectTo(address string) (int, error) {
 	return fd, nil
 }
 
-// removeLeftovers removes the sockets of killed processes. Any that it cannot remove does no harm.
-func removeLeftovers(folder string) {
-	entries, _ := os.ReadDir(folder)
-	for _, entry := range entries {
-		ours, _ := filepath.Match(socketPrefix+"*"+socketSuffix, entry.Name())
-		info, err := entry.Info()
-		if !ours || err != nil || info.Mode().Type() != os.ModeSocket || time.Since(info.ModTime()) < leftoverAge {
-			continue
-		}
-		path := filepath.Join(folder, entry.Name())
-		if fd, err := connectTo(path); err == nil {
-			_ = unix.Close(fd)
-		} else if errors.Is(err, unix.ECONNREFUSED) {
-			_ = os.Remove(path)
-		}
-	}
-}
-
 // admit judges a user as the kernel has named it to us. Own says that it is ours, and so can be trusted with loans.
 func (u Users) admit(id uint32) (own bool, err error) {
 	switch {
@@ -146,12 +113,13 @@ func (u Users) admit(id uint32) (own bool, err error) {
 }
 
 // judge asks the kernel who is at the other end of a socket.
-func (p Policy) judge(socket int) (own bool, err error) {
+func (p Policy) judge(socket int) (user uint32, own bool, err error) {
 	credentials, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
-		return false, os.NewSyscallError("getsockopt", err)
+		return 0, false, os.NewSyscallError("getsockopt", err)
 	}
-	return p.Users.admit(credentials.Uid)
+	own, err = p.Users.admit(credentials.Uid)
+	return credentials.Uid, own, err
 }
 
 // A meeting is what both sides have once a segment has been passed.
@@ -162,17 +130,17 @@ type meeting struct {
 }
 
 // visit gives a new segment to the server at a place.
-func (p Policy) visit(at place) (m meeting, err error) {
+func (p Policy) visit(at place, disposal *disposal) (m meeting, err error) {
 	if m.socket, err = p.connect(at); err != nil {
 		return m, err
 	}
 	defer func() {
 		if err != nil {
 			m.segment.unmap()
-			err = errors.Join(err, unix.Close(m.socket))
+			disposal.close(m.socket)
 		}
 	}()
-	own, err := p.judge(m.socket)
+	_, own, err := p.judge(m.socket)
 	if err != nil {
 		return m, err
 	}
@@ -198,33 +166,4 @@ func (p Policy) connect(at place) (socket int, err error) {
 		return -1, fmt.Errorf("%w, and VERBENA_SHM_DIR names no folder that both can reach", ErrOtherNetwork)
 	}
 	return -1, fmt.Errorf("%w or on another host, and has no socket in %s (VERBENA_SHM_DIR)", ErrOtherNetwork, p.Folder)
-}
-
-// receive takes what a visitor has sent on a socket, which stays the caller's. It fails with EAGAIN if that
-// is nothing yet. The secret is valid even if the visitor is then refused.
-func (p Policy) receive(socket int) (m meeting, err error) {
-	m.socket = socket
-	control := make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := unix.Recvmsg(socket, m.secret[:], control, unix.MSG_CMSG_CLOEXEC)
-	if err != nil {
-		return m, os.NewSyscallError("recvmsg", err)
-	}
-	var files []int
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
-		files, _ = unix.ParseUnixRights(&messages[0]) // anything else is refused below
-	}
-	for _, file := range files {
-		defer unix.Close(file)
-	}
-	own, err := p.judge(socket)
-	switch {
-	case err != nil:
-	case n != secretSize || len(files) != 1:
-		err = errors.New("the client sent no shared memory, or this process has no descriptor left for it")
-	default:
-		if err = checkSegment(files[0], own); err == nil {
-			m.segment, err = mapSegment(files[0], serverSide, own)
-		}
-	}
-	return m, err
 }

@@ -3,6 +3,8 @@
 package shm
 
 import (
+	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/internal/transport/transporttest"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -96,9 +99,42 @@ func TestMemoryThatCouldFaultIsRefused(t *testing.T) {
 		defer unix.Close(socket)
 		key := secret{byte(i)}
 		require.NoError(t, unix.Sendmsg(socket, key[:], unix.UnixRights(c.files...), nil, 0))
-		_, err = to.Accept(&wire.Join{Segment: key.segmentID(), Conn: 1, Proof: key.proof(1, nonce)}, nonce, false)
+		_, err = to.Accept(&wire.Join{Segment: key.segmentID(), Conn: 1, Proof: key.proof(0, 1, nonce)}, nonce, false)
 		require.ErrorContains(t, err, c.want)
 	}
+}
+
+func TestMemoryThatAnotherUserPassedOnOrSwappedIsRefused(t *testing.T) {
+	file, err := createSegment(false)
+	require.NoError(t, err)
+	defer unix.Close(file)
+	require.NoError(t, checkSegment(file, false, uint32(os.Geteuid())))
+	require.ErrorContains(t, checkSegment(file, false, uint32(os.Geteuid())+1), "by way of another user")
+
+	from, to := plainNode(t), plainNode(t)
+	a, _ := connect(from, to)
+	entry := &a.link.peer.entry
+	_, err = to.Accept(&wire.Join{Segment: a.link.join.Segment, Conn: 2, Proof: entry.secret.proof(entry.inode+1, 2, nonce)}, nonce, false)
+	require.ErrorContains(t, err, "not its own")
+}
+
+func TestAVisitorsLingeringSocketHoldsNobodyUp(t *testing.T) {
+	to := plainNode(t)
+	dialled, accepted := transporttest.SocketPair(t)
+	defer accepted.Close() // which ends the lingering
+	lingering, err := dialled.(*net.TCPConn).File()
+	require.NoError(t, errors.Join(err, dialled.Close()))
+	fd := int(lingering.Fd())
+	require.NoError(t, unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: 3600}))
+	for err == nil {
+		err = unix.Sendto(fd, make([]byte, 1<<20), unix.MSG_DONTWAIT, nil)
+	}
+	socket, err := Policy{}.connect(place(to.meeting()))
+	require.NoError(t, err)
+	defer unix.Close(socket)
+	require.NoError(t, errors.Join(unix.Sendmsg(socket, make([]byte, secretSize), unix.UnixRights(fd), nil, 0), lingering.Close()))
+
+	requireWorking(connect(plainNode(t), to))
 }
 
 func TestSilentCallersCannotKeepAClientOut(t *testing.T) {

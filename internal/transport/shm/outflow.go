@@ -49,13 +49,25 @@ func (o *outflow) push(m *medium) (waits bool) {
 	return true
 }
 
+// pushClose lets a link that has only its close left overtake the others, and reports whether that is done.
+func (o *outflow) pushClose(m *medium) bool {
+	defer o.announce(o.ring.head)
+	m.CountDoorbell()
+	for m.Pending() {
+		if !o.writeRecord(m, 0) {
+			return false
+		}
+	}
+	return true
+}
+
 // writeLonePack is the short path. It reports false, and changes nothing, for anything but one pack that fits.
 func (o *outflow) writeLonePack(m *medium) bool {
 	n := m.LonePack()
 	if n == 0 || idSize+n > maxRecord {
 		return false
 	}
-	record := o.ring.reserve(idSize + n)
+	record := o.ring.reserve(idSize+n, closeRoom)
 	if record == nil {
 		return false
 	}
@@ -133,9 +145,9 @@ func (o *outflow) write(m *medium) (done bool) {
 		if last {
 			return false
 		}
-		if o.ring.head-start >= turnBytes || !o.writeRecord(m) {
+		if o.ring.head-start >= turnBytes || !o.writeRecord(m, closeRoom) {
 			o.setBacklog(true)
-			o.writeRecord(m)
+			o.writeRecord(m, closeRoom)
 			last = true
 		}
 	}
@@ -143,14 +155,14 @@ func (o *outflow) write(m *medium) (done bool) {
 }
 
 // writeRecord writes the next part of a link's first packet, unless the ring is full.
-func (o *outflow) writeRecord(m *medium) bool {
+func (o *outflow) writeRecord(m *medium, spare uint32) bool {
 	p := m.First()
 	kind, prefix := bytesRecord, idSize
 	if p.Lend {
 		kind, prefix = loanRecord, idSize+loanSize
 	}
 	n := min(p.Unsent(), maxRecord-prefix)
-	record := o.ring.reserve(prefix + n)
+	record := o.ring.reserve(prefix+n, spare)
 	if record == nil {
 		return false
 	}

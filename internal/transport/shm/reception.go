@@ -3,6 +3,7 @@
 package shm
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -18,6 +19,7 @@ const maxCallers = 64
 // it asks to join that, so the handshake which needs a segment collects it.
 type reception struct {
 	policy    Policy
+	disposal  *disposal
 	place     place
 	listeners []int
 	callers   []int // oldest first
@@ -35,7 +37,8 @@ func (r *reception) open() error {
 	for _, address := range r.policy.addresses(r.place) {
 		fd, err := listenAt(address)
 		if err != nil {
-			return errors.Join(err, r.close())
+			r.close()
+			return err
 		}
 		r.listeners = append(r.listeners, fd)
 	}
@@ -45,18 +48,21 @@ func (r *reception) open() error {
 // collect calls met for each visitor that has sent something. Unless that has an error, met takes the meeting.
 func (r *reception) collect(met func(meeting, error)) error {
 	heard := func(socket int) bool {
-		m, err := r.policy.receive(socket)
+		m, err := r.receive(socket)
 		if errors.Is(err, unix.EAGAIN) {
 			return false
 		}
 		if met(m, err); err != nil {
-			_ = unix.Close(socket) // the handshake tells the visitor why
+			r.disposal.close(socket) // the handshake tells the visitor why
 		}
 		return true
 	}
 	r.callers = slices.DeleteFunc(r.callers, heard)
 	for _, listener := range r.listeners {
 		for range unix.SOMAXCONN { // a flood must not keep us here
+			if r.disposal.full() {
+				return errors.New("the descriptors of earlier visitors are slow to close")
+			}
 			socket, _, err := unix.Accept4(listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 			if errors.Is(err, unix.EAGAIN) {
 				break
@@ -71,20 +77,52 @@ func (r *reception) collect(met func(meeting, error)) error {
 	return nil
 }
 
+// receive takes what a visitor has sent on a socket, which stays the caller's. It fails with EAGAIN if that
+// is nothing yet. The secret is valid even if the visitor is then refused.
+//
+// It only peeks until it knows the descriptor for a segment, so that it drops no other; see disposal.
+func (r *reception) receive(socket int) (m meeting, err error) {
+	m.socket = socket
+	user, own, refusal := r.policy.judge(socket)
+	var control []byte
+	if refusal == nil {
+		control = make([]byte, unix.CmsgSpace(4))
+	}
+	n, controlLen, flags, _, err := unix.Recvmsg(socket, m.secret[:], control, unix.MSG_PEEK|unix.MSG_CMSG_CLOEXEC)
+	if err != nil || refusal != nil {
+		return m, cmp.Or(os.NewSyscallError("recvmsg", err), refusal)
+	}
+	var files []int
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
+		files, _ = unix.ParseUnixRights(&messages[0]) // anything else is refused below
+	}
+	err = errors.New("the client sent no shared memory, or this process has no descriptor left for it")
+	if n == secretSize && len(files) == 1 && flags&unix.MSG_CTRUNC == 0 {
+		err = checkSegment(files[0], own, user)
+	}
+	if err != nil {
+		r.disposal.close(files...)
+		return m, err
+	}
+	defer unix.Close(files[0])
+	if _, err := unix.Read(socket, m.secret[:]); err != nil {
+		return m, os.NewSyscallError("read", err)
+	}
+	m.segment, err = mapSegment(files[0], serverSide, own)
+	return m, err
+}
+
 func (r *reception) keep(socket int) {
 	if r.callers = append(r.callers, socket); len(r.callers) > maxCallers {
-		_ = unix.Close(r.callers[0]) // it has had the longest to speak
+		r.disposal.close(r.callers[0]) // it has had the longest to speak
 		r.callers = r.callers[1:]
 	}
 }
 
-func (r *reception) close() (err error) {
-	for _, fd := range slices.Concat(r.listeners, r.callers) {
-		err = errors.Join(err, unix.Close(fd))
-	}
+func (r *reception) close() {
+	r.disposal.close(slices.Concat(r.listeners, r.callers)...)
 	if path := r.policy.addresses(r.place)[0]; r.listeners != nil && !isAbstract(path) {
 		_ = os.Remove(path) // the folder may have gone first
 	}
 	r.listeners, r.callers = nil, nil
-	return err
 }

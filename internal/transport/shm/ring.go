@@ -19,6 +19,8 @@ const (
 	stampSize   = 8
 	// maxRecord lets the reader copy one part of a long payload while the writer copies the next.
 	maxRecord = 32 << 10
+	// closeRoom is kept for Fins, so that a stream can close although others have filled the ring.
+	closeRoom = 64 << 10
 	// The reader publishes its position after every publishEvery bytes.
 	publishEvery = ringSize / 8
 )
@@ -62,10 +64,11 @@ type ringWriter struct {
 	tidiedAt, freedAt uint32
 }
 
-// reserve returns room for a record of length bytes, which is at most maxRecord, or nil if the ring is full.
-func (w *ringWriter) reserve(length int) []byte {
+// reserve returns room for a record of length bytes, which is at most maxRecord, or nil if that would
+// leave less than spare bytes.
+func (w *ringWriter) reserve(length int, spare uint32) []byte {
 	span, toEnd := recordSpan(length), ringSize-w.head%ringSize
-	needed := span + recordAlign // the line after a record is the writer's too; see publish
+	needed := span + spare + recordAlign // the line after a record is the writer's too; see publish
 	if span > toEnd {
 		needed += toEnd
 	}

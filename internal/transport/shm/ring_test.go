@@ -42,7 +42,7 @@ func FuzzRing(f *testing.F) {
 		var written [][]byte
 		for _, step := range script {
 			if step > 0 {
-				record := w.reserve(int(step) * (maxRecord / 255))
+				record := w.reserve(int(step)*(maxRecord/255), closeRoom)
 				if record == nil {
 					require.NotEmpty(t, written, "an empty ring has no room")
 					continue
@@ -189,6 +189,26 @@ func TestLinksTakeTurnsAtAFullRing(t *testing.T) {
 	require.NoError(t, bulk.NextOutcome().Err)
 	bulkPeer.Invalidate(exposure)
 	require.True(t, slices.Equal(pattern(1, size), target.Data))
+}
+
+func TestACloseEntersARingThatOthersHaveFilled(t *testing.T) {
+	from, to := plainNode(t), plainNode(t)
+	bulk, bulkPeer := connect(from, to)
+	closing, closingPeer := connect(from, to)
+	bulkPeer.Frozen(func() {
+		for bulk.Stats().Unsent == 0 {
+			bulk.Push(transport.Now, func() { bulk.Link.Next(wire.KindDone, 0) })
+		}
+		closing.Push(transport.Now, func() { closing.Link.Next(wire.KindCredit, 0) })
+		require.Equal(t, 1, closing.Stats().Unsent)
+		var fin transport.Ticket
+		closing.Push(transport.Now, func() {
+			f := closing.Link.Next(wire.KindFin, 0)
+			f.Confirm, fin = true, f.Ticket
+		})
+		closing.Locked(func() { require.True(t, closing.Link.Reached(fin)) })
+	})
+	require.Equal(t, [2]wire.Kind{wire.KindCredit, wire.KindFin}, [2]wire.Kind{closingPeer.NextFrame().Kind, closingPeer.NextFrame().Kind})
 }
 
 func existingBytes(t *testing.T, mapping []byte) (n int) {

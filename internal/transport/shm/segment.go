@@ -49,10 +49,20 @@ type ringControl struct {
 	// wantsRoom says that the writer has more to write.
 	wantsRoom atomic.Uint32
 	_         [124]byte
+	// keeps is stored by the writer before it hangs up, so it stays zero if that process dies.
+	keeps atomic.Uint32
+	_     [124]byte
 }
+
+// What a side that has hung up still uses of a segment.
+const (
+	keepsItsArena uint32 = 1 << iota
+	keepsLoans
+)
 
 // A segment is the mappings of one side.
 type segment struct {
+	inode        uint64
 	rings        []byte // with the control page
 	ours, theirs []byte // the arenas, or nil
 }
@@ -80,8 +90,8 @@ func createSegment(arenas bool) (int, error) {
 }
 
 // checkSegment says whether a peer's descriptor is what createSegment makes. Any other file could shrink
-// under our mapping, or block a fault.
-func checkSegment(fd int, arenas bool) error {
+// under our mapping, or block a fault. It must also be the visitor's own, and not passed on for another user.
+func checkSegment(fd int, arenas bool, visitor uint32) error {
 	var file unix.Stat_t
 	var system unix.Statfs_t
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
@@ -89,10 +99,16 @@ func checkSegment(fd int, arenas bool) error {
 		unix.Fstat(fd, &file) != nil || file.Size != segmentSize(arenas) {
 		return errors.New("the client's shared memory is not a sealed memfd of the right size")
 	}
+	if file.Uid != visitor {
+		return errors.New("the client's shared memory came by way of another user")
+	}
 	return nil
 }
 
 func mapSegment(fd int, us side, arenas bool) (s segment, err error) {
+	var file unix.Stat_t
+	err = unix.Fstat(fd, &file)
+	s.inode = file.Ino
 	mapPart := func(offset, size int) (part []byte) {
 		if err == nil {
 			part, err = unix.Mmap(fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

@@ -16,10 +16,11 @@ import (
 // A Shard serves the links of one reactor.
 type Shard struct {
 	packet.Shard
-	config packet.Config
-	budget budget
-	source source
-	peers  directory
+	config   packet.Config
+	budget   budget
+	source   source
+	disposal disposal
+	peers    directory
 }
 
 // Open returns a shard with no peers. MaxLent bounds the memory of its arenas, and is zero for the default.
@@ -32,7 +33,7 @@ func Open(config packet.Config, policy Policy, maxLent int) (*Shard, error) {
 	s.budget.limit = cmp.Or(maxLent, arenaSpan)
 	s.source = source{shard: s, doorbells: doorbells, peers: map[uint64]*peer{}}
 	s.peers = directory{
-		shard: s, reception: reception{policy: policy},
+		shard: s, reception: reception{policy: policy, disposal: &s.disposal},
 		all: map[*peer]struct{}{}, servers: map[place]*peer{}, clients: map[uint64]*peer{}, refusals: map[uint64]error{},
 	}
 	if err := s.Shard.Open(config, &s.source); err != nil {
@@ -74,5 +75,8 @@ func (s *Shard) AddStats(counters *transport.Counters, usage *transport.Usage) {
 
 // Close waits until every link has been torn down, and frees the rest.
 func (s *Shard) Close() error {
-	return errors.Join(s.Shard.Close(), s.peers.close(), s.source.doorbells.Close())
+	err := s.Shard.Close()
+	s.peers.close()
+	s.disposal.wait()
+	return errors.Join(err, s.source.doorbells.Close())
 }

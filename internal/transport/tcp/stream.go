@@ -1,16 +1,16 @@
 package tcp
 
 import (
-	"errors"
 	"io"
 	"net"
 	"sync/atomic"
 	"time"
 )
 
-// A Socket is a connection that can be a Stream.
+// A Socket is a *net.TCPConn or a *net.UnixConn.
 type Socket interface {
 	net.Conn
+	CloseRead() error
 	CloseWrite() error
 }
 
@@ -62,17 +62,9 @@ func Copy(dst io.Writer, src io.Reader) (n int64, err error) {
 	return io.Copy(dst, src)
 }
 
-// CloseRead shuts down the reading side, if the socket can.
-func (s *Stream) CloseRead() error {
-	if socket, ok := s.Socket.(interface{ CloseRead() error }); ok {
-		return socket.CloseRead()
-	}
-	return &net.OpError{Op: "close", Net: "tcp", Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: errors.ErrUnsupported}
-}
-
-// Reset closes the socket so that the peer gets an error, if the socket can do that.
+// Reset closes the socket so that the peer gets an error. A Unix socket can only be closed.
 func (s *Stream) Reset() error {
-	if socket, ok := s.Socket.(interface{ SetLinger(int) error }); ok {
+	if socket, ok := s.Socket.(*net.TCPConn); ok {
 		_ = socket.SetLinger(0) // only a closed socket refuses, which Close reports
 	}
 	return s.Close()
