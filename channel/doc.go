@@ -19,6 +19,6 @@
 // Every method is safe from many goroutines. A call whose context ends returns the context's
 // error, and a clean end of messages is a bare [io.EOF]. Other errors of a connection are a
 // [*net.OpError], and match [net.ErrClosed] after Close, syscall.EPIPE once sending is over,
-// syscall.ECONNRESET if the peer vanished, syscall.ETIMEDOUT if it fell silent, or one of this
+// syscall.ECONNRESET if the peer vanished or aborted, syscall.ETIMEDOUT if it fell silent, or one of this
 // package's errors. errors.As finds a *cq.Error, *device.EventError or *device.MemlockError.
 package channel

@@ -19,7 +19,7 @@ import (
 
 type idleSink struct{}
 
-func (idleSink) Complete([]driver.WC) bool { return false }
+func (idleSink) Complete([]driver.WC) {}
 
 func (idleSink) Fail(error) {}
 

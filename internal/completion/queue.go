@@ -15,9 +15,8 @@ var lastTag atomic.Uint32
 // A Sink consumes a queue's completions. Its methods run under the queue's lock, on the reactor
 // or on a waiter, and must neither block nor call a method of the queue that polls.
 type Sink interface {
-	// Complete is called after every poll, also one that found nothing. If it reports more, another
-	// poll follows without an event.
-	Complete(completions []driver.WC) (more bool)
+	// Complete is called after every poll, also one that found nothing.
+	Complete(completions []driver.WC)
 	// Fail is called once, if the queue can no longer be polled or armed.
 	Fail(err error)
 }
@@ -140,8 +139,8 @@ func (q *Queue) Poll() {
 	q.leave(q.waiting.Spins())
 }
 
-// Drain delivers every completion that was in the queue when it was called, and what a soft
-// device had received by then.
+// Drain delivers every completion that was in the queue when it was called, and what a medium
+// without a NIC had received by then.
 func (q *Queue) Drain() {
 	// More than the queue holds is other traffic, which might never pause.
 	for range q.backlog()/PollBatch + turnPolls {
@@ -168,21 +167,21 @@ func (q *Queue) poll() (n int, busy bool) {
 		return 0, false
 	}
 	n, busy, err := q.cq.Poll(q.wc[:])
-	return n, q.deliver(n, busy, err)
+	q.deliver(n, busy, err)
+	return n, busy
 }
 
-// deliver takes the outcome of a poll to the sink, and reports whether another should follow.
-func (q *Queue) deliver(n int, busy bool, err error) bool {
+// deliver takes the outcome of a poll to the sink.
+func (q *Queue) deliver(n int, busy bool, err error) {
 	if n > 0 {
 		q.stats.Polls++
 		q.stats.Completions += uint64(n)
 	}
-	busy = q.sink.Complete(q.wc[:n]) || busy
+	q.sink.Complete(q.wc[:n])
 	q.unfinished = busy || n == PollBatch
 	if err != nil {
 		q.fail(fmt.Errorf("poll completion queue: %w", err))
 	}
-	return busy
 }
 
 func (q *Queue) fail(err error) {

@@ -38,11 +38,12 @@ type card struct {
 type cardChannel card
 
 type cardQueue struct {
-	card    *card
-	tag     uint32
-	entries []driver.WC
-	armed   bool
-	armErr  error
+	unserved atomic.Int32 // polls that it wants, with or without completions
+	card     *card
+	tag      uint32
+	entries  []driver.WC
+	armed    bool
+	armErr   error
 	// armedUnread counts the armings at which some NICs would have raised an event at once.
 	armedUnread int
 }
@@ -85,7 +86,7 @@ func (q *cardQueue) Poll(wc []driver.WC) (int, bool, error) {
 	defer q.card.mu.Unlock()
 	n := copy(wc, q.entries)
 	q.entries = q.entries[n:]
-	return n, false, nil
+	return n, q.unserved.Load() > 0 && q.unserved.Add(-1) > 0, nil
 }
 
 // A rig is a queue whose sink resolves futures by the ID of a completion.
@@ -94,18 +95,16 @@ type rig struct {
 	hardware *cardQueue
 	futures  sync.Map
 	failed   chan error
-	unserved atomic.Int32 // calls that the sink wants, with or without completions
 }
 
 func (r *rig) Fail(err error) { r.failed <- err }
 
-func (r *rig) Complete(completions []driver.WC) (more bool) {
+func (r *rig) Complete(completions []driver.WC) {
 	for _, wc := range completions {
 		if f, ok := r.futures.LoadAndDelete(wc.ID); ok {
 			f.(Future).Resolve(wc, nil)
 		}
 	}
-	return r.unserved.Load() > 0 && r.unserved.Add(-1) > 0
 }
 
 func (r *rig) expect(id uint64) Future {
@@ -238,11 +237,11 @@ func TestDrainTakesTheBacklogAndLeavesEndlessTraffic(t *testing.T) {
 	assert.Less(t, r.Stats().Completions, uint64(2*backlog))
 }
 
-func TestASinkThatReportsMoreIsCalledAgainWithNoEvent(t *testing.T) {
+func TestADeviceThatIsBusyIsPolledAgainWithNoEvent(t *testing.T) {
 	r := newRigs(t, 1, sleeping)[0]
-	r.unserved.Store(3 * turnPolls)
+	r.hardware.unserved.Store(3 * turnPolls)
 	r.complete(1)
-	eventually(t, func() bool { return r.unserved.Load() == 0 })
+	eventually(t, func() bool { return r.hardware.unserved.Load() == 0 })
 	assert.EqualValues(t, 1, r.Stats().Events)
 }
 

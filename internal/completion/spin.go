@@ -115,7 +115,7 @@ func (q *Queue) visit() (now time.Duration) {
 	return now
 }
 
-// restartIf leaves out of a spin the time in which it did a soft device's copying, and that before
+// restartIf leaves out of a spin the time in which it did a transport's copying, and that before
 // another goroutine's request.
 func (t *spin) restartIf(working bool, s *spinners, now time.Duration) {
 	if working {
@@ -178,7 +178,7 @@ func isClosed(done <-chan struct{}) bool {
 }
 
 // pollRound polls a few times, or until c moves past seen, unless another goroutine is polling. It
-// reports whether a soft device is in the middle of a transfer.
+// reports whether a transport without a NIC is in the middle of a transfer.
 func (q *Queue) pollRound(c *Cond, seen uint32) (working bool) {
 	if !q.mu.TryLock() {
 		return false

@@ -81,7 +81,7 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func() error) (*Result, error) {
 	c := in.conversation
 	// If the hello has come too, the greeting waits for ours. It still leaves if we fail before that.
-	defer c.flush() //nolint:errcheck // the handshake's own error says more
+	defer c.flush()
 	if c.queueGreeting(wire.ServerMagic); len(c.unread) == 0 {
 		if err := c.flush(); err != nil {
 			return nil, err

@@ -114,11 +114,10 @@ type releasingSink struct{ block atomic.Pointer[Block] }
 
 func (s *releasingSink) Fail(error) {}
 
-func (s *releasingSink) Complete([]driver.WC) (more bool) {
+func (s *releasingSink) Complete([]driver.WC) {
 	if b := s.block.Swap(nil); b != nil {
 		b.Unref()
 	}
-	return false
 }
 
 // releaseOnPoll posts b to a queue that raises no event, so only a waiter that polls gets b back.

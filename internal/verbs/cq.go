@@ -187,9 +187,9 @@ func (s *sink) Fail(err error) {
 	monitor.Fail(err)
 }
 
-func (s *sink) Complete(completions []driver.WC) (more bool) {
+func (s *sink) Complete(completions []driver.WC) {
 	if len(completions) == 0 {
-		return false
+		return
 	}
 	c := (*CQ)(s)
 	for i := range completions {
@@ -205,5 +205,4 @@ func (s *sink) Complete(completions []driver.WC) (more bool) {
 		}
 	}
 	c.mu.Unlock()
-	return false
 }

@@ -51,9 +51,9 @@ func (d *device) Poll(entries []driver.WC) (n int, busy bool, err error) {
 	return min(d.parser.Flush(), len(entries)), busy, err
 }
 
-func (d *device) Arm(bool) error            { return d.source.Arm() }
-func (d *device) Fail(err error)            { d.source.Fail(err) }
-func (d *device) Complete([]driver.WC) bool { return false }
-func (d *device) Entries() int              { return 0 }
-func (d *device) Ack(int)                   {}
-func (d *device) Close() error              { return nil }
+func (d *device) Arm(bool) error       { return d.source.Arm() }
+func (d *device) Fail(err error)       { d.source.Fail(err) }
+func (d *device) Complete([]driver.WC) {}
+func (d *device) Entries() int         { return 0 }
+func (d *device) Ack(int)              {}
+func (d *device) Close() error         { return nil }

@@ -46,7 +46,7 @@ func newRouter(c *deviceContext) *router {
 }
 
 // Complete handles one poll's completions, a run for one queue pair at a time.
-func (r *router) Complete(completions []driver.WC) (more bool) {
+func (r *router) Complete(completions []driver.WC) {
 	batch := maxRepost
 	if len(completions) == 0 {
 		batch = idleRepost
@@ -61,7 +61,6 @@ func (r *router) Complete(completions []driver.WC) (more bool) {
 	}
 	r.slots.repost(batch)
 	r.send.serve()
-	return false
 }
 
 // route handles the completions of one link, which is nil if it is gone.

@@ -36,7 +36,7 @@ func Open(config packet.Config, policy Policy, maxLent int) (*Shard, error) {
 		shard: s, reception: reception{policy: policy, disposal: &s.disposal},
 		all: map[*peer]struct{}{}, servers: map[place]*peer{}, clients: map[uint64]*peer{}, refusals: map[uint64]error{},
 	}
-	if err := s.Shard.Open(config, &s.source); err != nil {
+	if err := s.Open(config, &s.source); err != nil {
 		return nil, errors.Join(err, doorbells.Close())
 	}
 	return s, nil

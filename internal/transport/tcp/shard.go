@@ -46,7 +46,7 @@ func Open(config packet.Config) (_ *Shard, err error) {
 	if err := s.gate.Add(s.sockets.FD(), epoll.OneShot, 0); err != nil {
 		return nil, err
 	}
-	if err := s.Shard.Open(config, (*source)(s)); err != nil {
+	if err := s.Open(config, (*source)(s)); err != nil {
 		return nil, err
 	}
 	return s, nil
