@@ -19,7 +19,7 @@ func BenchmarkCall(b *testing.B) {
 	for _, transport := range []channel.Transport{channel.SHM, channel.TCP} {
 		for _, callers := range []int{1, 64} {
 			b.Run(fmt.Sprintf("%s/callers=%d", transport, callers), func(b *testing.B) {
-				client := start(b, transport, nil).client()
+				client := start(b, medium{transport: transport}, nil).client()
 				_, err := client.Conn(b.Context())
 				require.NoError(b, err)
 				var started atomic.Int64

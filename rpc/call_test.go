@@ -55,8 +55,8 @@ func echoChecked(ctx context.Context, t *testing.T, client *rpc.Client, seed, si
 }
 
 func TestBodiesOfEverySizeComeBack(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{MaxBytes: 1 << 20})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{MaxBytes: 1 << 20})
 		client := s.client()
 		for _, size := range []int{0, 1, 256, 257, 4096, 64 << 10, 64<<10 + 1, 1 << 20, 5<<20 + 1} {
 			require.NoError(t, echoChecked(s.ctx, t, client, rpc.MaxHeaderSize, size))
@@ -68,15 +68,15 @@ func TestTheLongestBodyComesBack(t *testing.T) {
 	if os.Getenv("VERBENA_TEST_LONG") != "1" {
 		t.Skip("needs VERBENA_TEST_LONG=1")
 	}
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		require.NoError(t, echoChecked(s.ctx, t, s.client(), 7, channel.MaxMessageSize))
 	})
 }
 
 func TestBodiesAreNotCopied(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		client := s.client()
 		require.NoError(t, echoChecked(s.ctx, t, client, 9, 32<<10))
 		require.NoError(t, echoChecked(s.ctx, t, client, 9, 512<<10))
@@ -86,8 +86,8 @@ func TestBodiesAreNotCopied(t *testing.T) {
 }
 
 func TestEachCallerGetsItsOwnReplyAmongCancellations(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 3, MaxCalls: 8, MaxBytes: 100 << 10})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 3, MaxCalls: 8, MaxBytes: 100 << 10})
 		client := s.client()
 		var callers sync.WaitGroup
 		for caller := range 16 {
@@ -112,8 +112,8 @@ func TestEachCallerGetsItsOwnReplyAmongCancellations(t *testing.T) {
 }
 
 func TestRepliesOvertakeASlowCall(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		client := s.client()
 		slow := goCall(s.ctx, client, "hold", "", 0)
 		h := await(t, s.held)
@@ -124,8 +124,8 @@ func TestRepliesOvertakeASlowCall(t *testing.T) {
 }
 
 func TestCancellationReachesTheHandler(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1, MaxCalls: 1})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1, MaxCalls: 1})
 		client := s.client()
 		ctx, cancel := context.WithCancel(context.Background())
 		done := goCall(ctx, client, "hold", "", 100)
@@ -149,8 +149,8 @@ type promising struct {
 func (p promising) Deadline() (time.Time, bool) { return p.deadline, true }
 
 func TestTheServerKeepsADeadlineByItself(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		client := s.client()
 		s.requireEcho(client)
 
@@ -169,8 +169,8 @@ func TestTheServerKeepsADeadlineByItself(t *testing.T) {
 }
 
 func TestAHandlersErrorReachesTheCaller(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		missing := &rpc.Error{Code: 404, Message: "missing"}
 		s.Handle("coded", func(_ context.Context, r *rpc.Request) (rpc.Message, error) {
 			return rpc.Message{Body: r.Body}, fmt.Errorf("key %s: %w", r.Header, missing)
@@ -201,8 +201,8 @@ func TestAPanicFailsThatCallAlone(t *testing.T) {
 		"goexit":     func(*rpc.Request) buffer.Buffer { runtime.Goexit(); return buffer.Buffer{} },
 		"stale body": func(r *rpc.Request) buffer.Buffer { r.Body.Release(); return r.Body },
 	}
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 2})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 2})
 		client := s.client()
 		bystander := goCall(s.ctx, client, "hold", "", 0)
 		h := await(t, s.held)
@@ -222,8 +222,8 @@ func TestAPanicFailsThatCallAlone(t *testing.T) {
 }
 
 func TestWhatIsOverALimitFailsAlone(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		config := &channel.Config{Transport: transport, MaxMessageSize: 2000}
+	eachTransport(t, func(t *testing.T, m medium) {
+		config := m.config(channel.Config{MaxMessageSize: 2000})
 		s := startOn(t, verbenatest.Open(t, config), verbenatest.Open(t, config), "127.0.0.1:0", &rpc.ServerConfig{MaxCalls: 1})
 		s.Handle("long body", func(ctx context.Context, r *rpc.Request) (rpc.Message, error) {
 			body, err := r.Conn.Alloc(ctx, 2001)
@@ -260,8 +260,8 @@ func TestWhatIsOverALimitFailsAlone(t *testing.T) {
 }
 
 func TestAHandlerReachesItsCallersGrant(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		s.Handle("add", func(ctx context.Context, r *rpc.Request) (rpc.Message, error) {
 			remote, err := r.Conn.OpenGrant(ctx, r.Header)
 			if err != nil {
@@ -299,7 +299,7 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		_, err := rpc.NewServer(&config)
 		assert.ErrorContains(t, err, name)
 	}
-	s := start(t, channel.SHM, nil)
+	s := start(t, medium{transport: channel.SHM}, nil)
 	assert.PanicsWithError(t, `rpc: method "echo" has a handler already`, func() { s.Handle("echo", s.hold) })
 	assert.PanicsWithError(t, `rpc: the handler of method "new" is nil`, func() { s.Handle("new", nil) })
 	assert.Panics(t, func() { s.Handle("", s.hold) })

@@ -14,16 +14,34 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/rpc"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
-func eachTransport(t *testing.T, test func(t *testing.T, transport channel.Transport)) {
-	for _, transport := range verbenatest.Transports() {
-		t.Run(string(transport), func(t *testing.T) {
+// A medium is a transport, by itself or on the soft device.
+type medium struct {
+	transport channel.Transport
+	soft      bool
+}
+
+func (m medium) config(config channel.Config) *channel.Config {
+	config.Transport, hooks.Of(&config).SoftDevice = m.transport, m.soft
+	return &config
+}
+
+func eachTransport(t *testing.T, test func(t *testing.T, m medium)) {
+	run := func(name string, m medium) {
+		t.Run(name, func(t *testing.T) {
 			verbenatest.CheckLeaks(t)
-			test(t, transport)
+			test(t, m)
 		})
+	}
+	for _, transport := range verbenatest.Transports() {
+		run(string(transport), medium{transport: transport})
+		if transport != channel.RDMA {
+			run("soft "+string(transport), medium{transport: transport, soft: true})
+		}
 	}
 }
 
@@ -57,8 +75,8 @@ func (l logLines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func start(t testing.TB, transport channel.Transport, config *rpc.ServerConfig) *service {
-	open := func() *channel.Endpoint { return verbenatest.Open(t, &channel.Config{Transport: transport}) }
+func start(t testing.TB, m medium, config *rpc.ServerConfig) *service {
+	open := func() *channel.Endpoint { return verbenatest.Open(t, m.config(channel.Config{})) }
 	return startOn(t, open(), open(), "127.0.0.1:0", config)
 }
 

@@ -30,8 +30,8 @@ func (f dialFunc) Dial(ctx context.Context, address string) (*channel.Conn, erro
 }
 
 func TestShutdownDrains(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1, MaxCalls: 2})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1, MaxCalls: 2})
 		busy, idle := s.client(), s.client()
 		s.requireEcho(idle)
 		running := goCall(s.ctx, busy, "hold", "", 0)
@@ -49,7 +49,7 @@ func TestShutdownDrains(t *testing.T) {
 		assert.NoError(t, await(t, running))
 		assert.NoError(t, await(t, queued))
 		assert.NoError(t, await(t, shutdown))
-		assert.Zero(t, s.home.Stats().Conns[transport])
+		assert.Zero(t, s.home.Stats().Conns[m.transport])
 
 		ln, err := s.home.Listen("127.0.0.1:0")
 		require.NoError(t, err)
@@ -58,8 +58,8 @@ func TestShutdownDrains(t *testing.T) {
 }
 
 func TestShutdownCutsOffWhenItsContextEnds(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		done := goCall(s.ctx, s.client(), "hold", "", 0)
 		h := await(t, s.held)
 		assert.Equal(t, context.DeadlineExceeded, s.Shutdown(briefly(t)))
@@ -72,8 +72,8 @@ func TestShutdownCutsOffWhenItsContextEnds(t *testing.T) {
 }
 
 func TestAHandlerMayCloseItsServer(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1})
 		s.Handle("quit", func(context.Context, *rpc.Request) (rpc.Message, error) { return rpc.Message{}, s.Close() })
 		_, err := call(s.ctx, s.client(), "quit", "", 0)
 		assert.ErrorIs(t, err, syscall.ECONNRESET)
@@ -82,8 +82,8 @@ func TestAHandlerMayCloseItsServer(t *testing.T) {
 }
 
 func TestClosingAClientEndsItsCallsAndTheirHandlers(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{MaxCalls: 1})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{MaxCalls: 1})
 		client := s.client()
 		running := goCall(s.ctx, client, "hold", "", 10)
 		h := await(t, s.held)
@@ -98,9 +98,9 @@ func TestClosingAClientEndsItsCallsAndTheirHandlers(t *testing.T) {
 }
 
 func TestAClientReconnectsAndRepeatsNoCall(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
+	eachTransport(t, func(t *testing.T, m medium) {
 		var faults verbenatest.Faults
-		config := faults.Apply(&channel.Config{Transport: transport})
+		config := faults.Apply(m.config(channel.Config{}))
 		s := startOn(t, verbenatest.Open(t, config), verbenatest.Open(t, config), "127.0.0.1:0", nil)
 		client := s.client()
 		lost := goCall(s.ctx, client, "hold", "", 0)
@@ -118,8 +118,8 @@ func TestAClientReconnectsAndRepeatsNoCall(t *testing.T) {
 }
 
 func TestARollingRestartLosesAndRepeatsNoCall(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		old := start(t, transport, &rpc.ServerConfig{MaxCalls: 4})
+	eachTransport(t, func(t *testing.T, m medium) {
+		old := start(t, m, &rpc.ServerConfig{MaxCalls: 4})
 		fresh := startOn(t, old.home, old.callers, "127.0.0.1:0", nil)
 		var seen sync.Map
 		var counts [2]atomic.Int64
@@ -156,7 +156,7 @@ func TestARollingRestartLosesAndRepeatsNoCall(t *testing.T) {
 }
 
 func TestFailedAttemptsBackOff(t *testing.T) {
-	s := start(t, channel.SHM, nil)
+	s := start(t, medium{transport: channel.SHM}, nil)
 	var attempts []time.Time
 	client := rpc.NewClient(dialFunc(func(ctx context.Context, address string) (*channel.Conn, error) {
 		if attempts = append(attempts, time.Now()); len(attempts) <= 4 {
@@ -201,8 +201,8 @@ func (s *service) requireNoReader() {
 }
 
 func TestAnIdleConnectionHasNoGoroutineOnTheServer(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		clients := []*rpc.Client{s.client(), s.client(), s.client()}
 		for range 2 {
 			for _, client := range clients {
@@ -232,8 +232,8 @@ func TestServersLeaveNoGoroutine(t *testing.T) {
 }
 
 func TestServeEndsWithItsEndpoint(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		idle := s.client()
 		s.requireEcho(idle)
 		done := goCall(s.ctx, s.client(), "hold", "", 0)
@@ -248,8 +248,8 @@ func TestServeEndsWithItsEndpoint(t *testing.T) {
 }
 
 func TestAHandlerMayCutItsCallerOff(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, nil)
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
 		conns := make(chan *channel.Conn, 1)
 		s.Handle("conn", func(_ context.Context, r *rpc.Request) (rpc.Message, error) {
 			conns <- r.Conn

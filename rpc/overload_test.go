@@ -25,8 +25,8 @@ func (s *service) requireWaits(client *rpc.Client, size int) {
 }
 
 func TestCallersWaitBeyondMaxCalls(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{MaxCalls: 2})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{MaxCalls: 2})
 		client := s.client()
 		calls := []<-chan error{goCall(s.ctx, client, "hold", "", 0), goCall(s.ctx, client, "hold", "", 0)}
 		first, second := await(t, s.held), await(t, s.held)
@@ -43,8 +43,8 @@ func TestCallersWaitBeyondMaxCalls(t *testing.T) {
 }
 
 func TestCallersWaitBeyondMaxBytes(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{MaxBytes: 1000})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{MaxBytes: 1000})
 		client := s.client()
 		calls := []<-chan error{goCall(s.ctx, client, "hold", "", 900), goCall(s.ctx, client, "hold", "", 5000)}
 		first, second := await(t, s.held), await(t, s.held)
@@ -62,9 +62,9 @@ func TestCallersWaitBeyondMaxBytes(t *testing.T) {
 }
 
 func TestACancelPassesTheRequestsThatItRelieves(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
+	eachTransport(t, func(t *testing.T, m medium) {
 		const backlog = 24 // of bodies that fill many windows
-		config := &channel.Config{Transport: transport, Window: 16 << 10}
+		config := m.config(channel.Config{Window: 16 << 10})
 		s := startOn(t, verbenatest.Open(t, config), verbenatest.Open(t, config), "127.0.0.1:0",
 			&rpc.ServerConfig{Workers: 1, MaxCalls: backlog})
 		client := s.client()
@@ -85,8 +85,8 @@ func TestACancelPassesTheRequestsThatItRelieves(t *testing.T) {
 }
 
 func TestACallCancelledInTheQueueNeverRuns(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1, MaxCalls: 2})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1, MaxCalls: 2})
 		client := s.client()
 		blocker := goCall(s.ctx, client, "hold", "", 0)
 		h := await(t, s.held)
@@ -105,8 +105,8 @@ func TestACallCancelledInTheQueueNeverRuns(t *testing.T) {
 }
 
 func TestConnectionsTakeTurnsAtTheWorkers(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1})
 		greedy, modest := s.client(), s.client()
 		var calls []<-chan error
 		queue := func(client *rpc.Client, name string, n uint64) {
@@ -137,9 +137,9 @@ func TestConnectionsTakeTurnsAtTheWorkers(t *testing.T) {
 }
 
 func TestAClientThatDoesNotReadHoldsNoWorker(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
+	eachTransport(t, func(t *testing.T, m medium) {
 		const requests, replySize = 20, 300 << 10
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1, MaxBytes: 2 * replySize})
+		s := start(t, m, &rpc.ServerConfig{Workers: 1, MaxBytes: 2 * replySize})
 		ran := make(chan struct{}, requests)
 		s.Handle("bulk", func(ctx context.Context, r *rpc.Request) (rpc.Message, error) {
 			ran <- struct{}{}
@@ -168,8 +168,8 @@ func TestAClientThatDoesNotReadHoldsNoWorker(t *testing.T) {
 
 // The only worker sends, awaits a future, and then asks for another handler, which cannot start.
 func TestAHandlerThatWaitsForItsOwnFullPoolLocksNothingElse(t *testing.T) {
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{Workers: 1})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{Workers: 1})
 		near, far := verbenatest.Connect(t, s.home, s.callers)
 		counter, err := far.Alloc(s.ctx, 8)
 		require.NoError(t, err)

@@ -37,18 +37,17 @@ func selfSigned(t *testing.T, name string) ([]tls.Certificate, *x509.CertPool) {
 func TestAHandlerKnowsItsCallersCertificate(t *testing.T) {
 	ours, trustsUs := selfSigned(t, "store")
 	theirs, trustsThem := selfSigned(t, "alice")
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		home := verbenatest.Open(t, &channel.Config{
-			Transport: transport,
-			TLS:       &tls.Config{Certificates: ours, ClientCAs: trustsThem, ClientAuth: tls.RequireAndVerifyClientCert},
-		})
+	eachTransport(t, func(t *testing.T, m medium) {
+		home := verbenatest.Open(t, m.config(channel.Config{
+			TLS: &tls.Config{Certificates: ours, ClientCAs: trustsThem, ClientAuth: tls.RequireAndVerifyClientCert},
+		}))
 		s := startOn(t, home, verbenatest.Open(t, nil), "127.0.0.1:0", nil)
 		s.Handle("who", func(_ context.Context, r *rpc.Request) (rpc.Message, error) {
 			return rpc.Message{Header: []byte(r.Conn.TLS().PeerCertificates[0].Subject.CommonName)}, nil
 		})
 		ask := func(certificates []tls.Certificate) (string, error) {
 			config := &tls.Config{Certificates: certificates, RootCAs: trustsUs, ServerName: "store"}
-			client := rpc.NewClient(channel.Dialer{Endpoint: s.callers, Transport: transport, TLS: config}, s.address)
+			client := rpc.NewClient(channel.Dialer{Endpoint: s.callers, Transport: m.transport, TLS: config}, s.address)
 			defer client.Close()
 			return call(s.ctx, client, "who", "", 0)
 		}

@@ -36,8 +36,8 @@ func (s *service) dialRaw() *channel.Conn {
 
 func TestAClientThatBreaksTheProtocolIsCutOffAlone(t *testing.T) {
 	hold := func(slot int) []byte { return rawHeader(rawRequest, slot, 0, "hold") }
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		s := start(t, transport, &rpc.ServerConfig{MaxCalls: 4, MaxBytes: 150})
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, &rpc.ServerConfig{MaxCalls: 4, MaxBytes: 150})
 		client := s.client()
 		for cause, headers := range map[string][][]byte{
 			"no rpc header":           {nil},
@@ -63,8 +63,8 @@ func TestAClientThatBreaksTheProtocolIsCutOffAlone(t *testing.T) {
 
 func TestAServerThatBreaksTheProtocolFailsTheCall(t *testing.T) {
 	hello := rawHeader(rawHello, 4, 100, "")
-	eachTransport(t, func(t *testing.T, transport channel.Transport) {
-		config := &channel.Config{Transport: transport}
+	eachTransport(t, func(t *testing.T, m medium) {
+		config := m.config(channel.Config{})
 		callers := verbenatest.Open(t, config)
 		ln, err := verbenatest.Open(t, config).Listen("127.0.0.1:0")
 		require.NoError(t, err)
