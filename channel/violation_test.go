@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/noise"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
@@ -156,6 +157,7 @@ func FuzzPeerFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, script []byte) {
 		checkResources(t)
 		config := Config{Transport: SHM, Window: 128 << 10, Linger: 100 * time.Millisecond, MaxPinned: rc.MinPinned}
+		hooks.Of(&config).SoftDevice = len(script)%2 == 1
 		client, server := connectRogue(t, open(t, config), listen(t, open(t, config)))
 		client.deaf.Store(true)
 		ctx, cancel := context.WithCancel(t.Context())
@@ -172,9 +174,10 @@ func FuzzPeerFrames(f *testing.F) {
 				m.Release()
 			}
 		})
+		const kinds = 64 // those from here on are packets, which the transports' own fuzzers make
 		for ; len(script) >= 6; script = script[6:] {
 			control := wire.Control{ID: uint32(script[2]), Offset: uint64(script[3]), Length: uint64(script[4])}
-			client.misbehave(frameOf(wire.Kind(script[0]), wire.Flags(script[1]), control, noise.Bytes(0, int(script[5]))))
+			client.misbehave(frameOf(wire.Kind(script[0]%kinds), wire.Flags(script[1]), control, noise.Bytes(0, int(script[5]))))
 			_ = client.Flush(ctx) // fails once the peer has had enough
 		}
 		cancel()

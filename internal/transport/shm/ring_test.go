@@ -129,6 +129,13 @@ func FuzzSegment(f *testing.F) {
 		server := plainNode(t)
 		bystander, bystanderPeer := connect(plainNode(t), server)
 		a, b := connect(plainNode(t), server)
+		// These keep the segment mapped for the script, after the links have ended.
+		for _, p := range []*peer{a.link.peer, b.link.peer} {
+			p.shard.peers.mu.Lock()
+			p.entry.links++
+			p.shard.peers.mu.Unlock()
+			defer p.shard.peers.release(p, true)
+		}
 		b.KeepBlocks()
 		b.lend(b.Alloc(pattern(0, 5000)))
 		exposed := b.Foreign(pattern(1, 64))
