@@ -173,9 +173,8 @@ func (o *Outbox) TakePack(into []byte) {
 	p.size = copy(into[fixedSize:], p.Body)
 	p.putFixed((*[fixedSize]byte)(into))
 	o.payloadSent += uint64(p.size)
-	o.stats.Doorbells++
 	o.waiting = packetList{}
-	o.recycle(p)
+	o.forget(p)
 }
 
 // Advance notes that n more bytes of the first packet have left.
@@ -190,7 +189,7 @@ func (o *Outbox) Advance(n int) {
 	o.waiting.pop()
 	p.releaseViews()
 	if !p.Confirm && !p.isOperation() {
-		o.recycle(p)
+		o.forget(p)
 		return
 	}
 	o.awaiting.push(p)
@@ -198,6 +197,15 @@ func (o *Outbox) Advance(n int) {
 		o.reached = p.Ticket
 		o.link.handler.Progress()
 	}
+}
+
+// forget ends a packet that has left and gets no answer. It keeps reached within sight of the tickets,
+// which wrap, while none is outstanding.
+func (o *Outbox) forget(p *Packet) {
+	if o.awaiting.first == nil {
+		o.reached = p.Ticket
+	}
+	o.recycle(p)
 }
 
 // answered retires the oldest packet that awaits an answer.

@@ -39,7 +39,7 @@ func (o *outflow) push(m *medium) (waits bool) {
 	if o.first == nil {
 		before := o.ring.head
 		done := o.writeLonePack(m) || o.write(m)
-		o.announce(before)
+		o.announce(m, before)
 		if done {
 			o.setBacklog(false)
 			return false
@@ -51,8 +51,7 @@ func (o *outflow) push(m *medium) (waits bool) {
 
 // pushClose lets a link that has only its close left overtake the others, and reports whether that is done.
 func (o *outflow) pushClose(m *medium) bool {
-	defer o.announce(o.ring.head)
-	m.CountDoorbell()
+	defer o.announce(m, o.ring.head)
 	for m.Pending() {
 		if !o.writeRecord(m, 0) {
 			return false
@@ -98,7 +97,7 @@ func (o *outflow) serve() (busy bool) {
 	if !done && o.ring.head == before {
 		return false
 	}
-	o.announce(before)
+	o.announce(m, before)
 	if o.first, m.waiting = m.next, false; !done {
 		o.enqueue(m)
 	}
@@ -109,8 +108,10 @@ func (o *outflow) serve() (busy bool) {
 	return true
 }
 
-func (o *outflow) announce(before uint32) {
+// announce follows a link's turn, which began with the ring's head at before.
+func (o *outflow) announce(m *medium, before uint32) {
 	if o.ring.head != before {
+		m.CountDoorbell()
 		o.bell.ring()
 		o.queue.Posted()
 	}
@@ -138,9 +139,6 @@ func (o *outflow) changeBacklog(backlog bool) {
 // The reader looks at wantsRoom after it has read records. So a turn that is cut short sets that word
 // first and then tries one more record: the reader either gets that one, or has a full ring still to read.
 func (o *outflow) write(m *medium) (done bool) {
-	if m.Pending() {
-		m.CountDoorbell()
-	}
 	for start, last := o.ring.head, false; m.Pending(); {
 		if last {
 			return false
