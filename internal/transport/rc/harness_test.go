@@ -10,7 +10,6 @@ import (
 	"errors"
 	"log/slog"
 	"math"
-	"net"
 	"net/netip"
 	"sync"
 	"testing"
@@ -157,20 +156,9 @@ func connect(from, to *node) (a, b *transporttest.End) {
 		go func() { probed <- server.Probe(ctx) }()
 		require.NoError(t, errors.Join(client.Probe(ctx), <-probed))
 	}
-	dialled, accepted := socketPair(t)
+	dialled, accepted := transporttest.SocketPair(t)
 	require.NoError(t, errors.Join(client.TakeSocket(dialled), server.TakeSocket(accepted)))
 	return a, b
-}
-
-func socketPair(t *testing.T) (dialled, accepted net.Conn) {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer ln.Close()
-	dialled, err = net.Dial("tcp", ln.Addr().String())
-	require.NoError(t, err)
-	accepted, err = ln.Accept()
-	require.NoError(t, err)
-	return dialled, accepted
 }
 
 // newPair connects a node to a plain one of the same kind. End a is the returned node's.
