@@ -100,7 +100,8 @@ func TestIdleConnectionsGiveTheirCreditBackForOthers(t *testing.T) {
 			}
 			send(t, client, 3, 1<<20) // no longer waits for Recv
 			expect(t, server, 3, 1<<20)
-			require.NoError(t, server.Flush(ctx)) // which returns the credit
+			send(t, server, 5, 10) // which returns the credit
+			expect(t, client, 5, 10)
 		}
 		client, server := connect(t, ep, ln)
 		for range 2 {

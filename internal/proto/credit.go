@@ -62,11 +62,10 @@ func (c *SendCredit) Return(consumed uint32) error {
 // Returned is the count that Return took last.
 func (c *SendCredit) Returned() uint32 { return c.returned.Load() }
 
-// Yield goes back to the first window, if it has grown and too little is outstanding to be worth a
-// credit frame. It reports whether
-// the peer must be told.
+// Yield goes back to the first window, if it has grown and no more is outstanding than a reader
+// who has caught up may leave unreported. It reports whether the peer must be told.
 func (c *SendCredit) Yield() bool {
-	if c.window == c.first || c.spent-c.returned.Load() >= c.window/4 {
+	if c.window == c.first || c.spent-c.returned.Load() >= c.window/2 {
 		return false
 	}
 	c.window, c.yielding = c.first, true
