@@ -4,6 +4,7 @@ package shm
 
 import (
 	"errors"
+	"math"
 	"net"
 	"sync/atomic"
 	"syscall"
@@ -16,9 +17,8 @@ import (
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-// limits grow a credit window only for long messages, since more short ones in flight would fall out of
-// the cache.
-var limits = transport.Limits{Window: 4 << 20, Growth: 64 << 20}
+// limits let a credit window grow until it covers the time that a sleeping end takes to wake.
+var limits = transport.Limits{Window: 4 << 20, Frames: math.MaxInt, Growth: 64 << 20}
 
 // coalescing spares a burst of short messages the cache misses of a record each.
 var coalescing = packet.Coalescing{Writes: 64, Within: 64 * time.Microsecond, Bytes: 7 << 10}
