@@ -232,7 +232,7 @@ func (q *instantQP) PostSend(wrs []driver.SendWR) (int, error) {
 	defer d.mu.Unlock()
 	for i := range wrs {
 		wr := &wrs[i]
-		if wr.Op != driver.OpSend || len(d.receives) == 0 {
+		if wr.Op != driver.OpSend && wr.Op != driver.OpSendImm || len(d.receives) == 0 {
 			return i, errors.New("an instant device takes only sends for which a receive is posted")
 		}
 		into := d.receives[len(d.receives)-1]
@@ -246,7 +246,11 @@ func (q *instantQP) PostSend(wrs []driver.SendWR) (int, error) {
 			}
 			copy(to, from)
 		}
-		d.complete(driver.WC{ID: into.id, Op: driver.WCRecv, Length: uint32(length), QP: q.peer})
+		arrival := driver.WC{ID: into.id, Op: driver.WCRecv, Length: uint32(length), QP: q.peer}
+		if wr.Op == driver.OpSendImm {
+			arrival.Flags, arrival.Imm = driver.WCHasImm, wr.Imm
+		}
+		d.complete(arrival)
 		if wr.Flags&driver.Signaled != 0 {
 			d.complete(driver.WC{ID: wr.ID, Op: driver.WCSend, QP: q.num})
 		}
