@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/session"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/transport/bond"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
 	"github.com/verbena-rdma/verbena/internal/transport/shm"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -20,7 +21,8 @@ type backend struct {
 	shard         *shard
 	selectors     []fabric.Selector
 	stream        bool
-	local, remote net.Addr // of the socket
+	local, remote net.Addr   // of the socket
+	address       netip.Addr // that the handshake ranked our candidates by
 }
 
 // A link is one connection's end of any transport.
@@ -31,10 +33,11 @@ type link interface {
 }
 
 func (ep *Endpoint) newBackend(socket net.Conn, selectors []fabric.Selector, stream bool) *backend {
-	return &backend{ep, ep.nextShard(), selectors, stream, socket.LocalAddr(), socket.RemoteAddr()}
+	return &backend{ep: ep, shard: ep.nextShard(), selectors: selectors, stream: stream, local: socket.LocalAddr(), remote: socket.RemoteAddr()}
 }
 
 func (b *backend) Candidates(local netip.Addr) ([]fabric.Candidate, error) {
+	b.address = local
 	return b.shard.rc.Candidates(b.selectors, local)
 }
 
@@ -50,15 +53,38 @@ func (b *backend) Meeting() ([]byte, error) {
 
 // Prepare makes a queue pair, and a connection on it, that are ready to meet the peer's.
 func (b *backend) Prepare(path handshake.Path) (handshake.Attempt, error) {
-	link, err := b.shard.rc.NewLink(rc.Path{
+	first := rc.Path{
 		Transport: path.Transport, Local: path.Local, Remote: path.Remote,
 		Stream: b.stream, BareFrames: path.Features.Has(wire.FeatureBareFrames),
-	})
+	}
+	if path.Transport == wire.RDMA && path.Features.Has(wire.FeatureRoutes) {
+		return b.prepareBond(path, first)
+	}
+	link, err := b.shard.rc.NewLink(first)
 	if err != nil {
 		return nil, err
 	}
 	a := b.newAttempt(link, path, link.Attach())
 	return queuePairAttempt{a, link}, a.start()
+}
+
+// prepareBond is Prepare for a connection that may gain further queue pairs.
+func (b *backend) prepareBond(path handshake.Path, first rc.Path) (handshake.Attempt, error) {
+	config := bond.Config{
+		Shard: b.shard.rc, Reactor: b.shard.native.Reactor, Path: first, PeerTimeout: b.ep.settings.PeerTimeout,
+		Survey:  func() ([]fabric.Candidate, error) { return b.shard.rc.Candidates(b.selectors, b.address) },
+		Changed: func(rail bond.RailStatus) { b.ep.railChanged(b.local, b.remote, rail) }, Report: b.ep.failures.add,
+	}
+	if rails := path.Rails; rails != nil {
+		config.Movable, config.Client, config.Ours, config.Theirs = true, rails.Client, rails.Ours, rails.Theirs
+	}
+	rails, err := bond.New(config)
+	if err != nil {
+		return nil, err
+	}
+	a := b.newAttempt(rails, path, rails.First().Attach())
+	a.conn.bond = rails
+	return queuePairAttempt{a, rails.First()}, a.start()
 }
 
 // PrepareNative makes a connection on the native shm or tcp transport.

@@ -38,6 +38,9 @@ type Config struct {
 	// Devices restricts the RDMA transport to some devices or ports, as in "mlx5_0, mlx5_1:1".
 	// The default is $VERBENA_DEVICE, or else all.
 	Devices string
+	// Disable makes the NICs play lesser ones, to get round a faulty driver. It lists any of "windows",
+	// "inline", "relaxed-ordering" and "rails". The default is $VERBENA_DISABLE, or else none.
+	Disable string
 	// SHMDir is a folder in which to meet processes of other network namespaces, such as a volume that two
 	// pods share. Both ends need it. The default is $VERBENA_SHM_DIR, or else none.
 	SHMDir string
@@ -115,6 +118,7 @@ const defaultWindow = 256 << 10
 type settings struct {
 	Config
 	selectors   []fabric.Selector
+	disabled    disabled
 	sharing     shm.Policy
 	growWindows bool
 	hooks       hooks.Set
@@ -151,6 +155,10 @@ func (s *settings) readEnvironment() (err error) {
 	}
 	source, text = setting("Config.Devices", s.Devices, "VERBENA_DEVICE")
 	if s.selectors, err = fabric.ParseSelectors(text); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	source, text = setting("Config.Disable", s.Disable, "VERBENA_DISABLE")
+	if s.disabled, err = parseDisabled(text); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	if text = os.Getenv("VERBENA_SPIN"); s.Spin == 0 && strings.TrimSpace(text) != "" {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/session"
+	"github.com/verbena-rdma/verbena/internal/transport/bond"
 )
 
 // A Conn carries messages both ways, each whole, once and in order. An idle one has no goroutine.
@@ -17,6 +18,7 @@ type Conn struct {
 	ep      *Endpoint
 	session *session.Session
 	id      identity
+	bond    *bond.Bond // nil unless the connection is on NICs, and the peer knows of rails
 
 	established atomic.Bool // its failure is worth reporting
 	unattended  atomic.Bool // its Close has returned before its end
@@ -29,18 +31,18 @@ type identity struct {
 	tls           *tls.ConnectionState
 }
 
-// cloneChoice keeps the caller from changing our reasons.
-func (id *identity) cloneChoice() Choice {
+// choiceWith keeps the caller from changing our reasons.
+func (id *identity) choiceWith(rails []Rail) Choice {
 	choice := id.choice
-	choice.PassedOver = slices.Clone(choice.PassedOver)
+	choice.Rails, choice.PassedOver = rails, slices.Clone(choice.PassedOver)
 	return choice
 }
 
 // Transport is what carries the connection.
 func (c *Conn) Transport() Transport { return c.id.choice.Transport }
 
-// Choice says what carries the connection, and why each better transport was passed over.
-func (c *Conn) Choice() Choice { return c.id.cloneChoice() }
+// Choice says what carries the connection, why each better transport was passed over, and how its rails are now.
+func (c *Conn) Choice() Choice { return c.id.choiceWith(c.rails()) }
 
 // LocalAddr is the local address of the socket that the handshake ran on.
 func (c *Conn) LocalAddr() net.Addr { return c.id.local }

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/verbena-rdma/verbena/internal/proto"
+	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -19,6 +20,9 @@ var (
 	ErrTooLarge = proto.ErrTooLarge
 	// ErrRevoked means that the peer has revoked a grant.
 	ErrRevoked = proto.ErrRevoked
+	// ErrOutcomeUnknown means that an atomic operation was in flight on a rail that failed. It has taken effect
+	// once or not at all, and the connection goes on.
+	ErrOutcomeUnknown = transport.ErrOutcomeUnknown
 )
 
 // opError puts an error in the form that the package documents.

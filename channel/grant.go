@@ -31,11 +31,12 @@ type Grant struct {
 	grant *session.Grant
 }
 
-// Grant lets the peer reach the bytes of b, up to 2 GiB, and none beside them. The grant keeps the memory from
-// being reused, and b stays the caller's. Pass the grant's Token to the peer in a message.
+// Grant lets the peer reach the bytes of b, however many, and none beside them. The grant keeps the memory
+// from being reused, and b stays the caller's. Pass the grant's Token to the peer in a message.
 //
-// On a device without memory windows the error matches errors.ErrUnsupported. If the memory has to
-// be pinned and cannot be, it is a *device.MemlockError.
+// If the memory has to be pinned and cannot be, the error is a *device.MemlockError. A peer of the first
+// release can be granted only writable memory, up to 2 GiB, on a device with memory windows; otherwise the
+// error matches errors.ErrUnsupported.
 func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
 	view := mem.Buffer(b).Share("Grant")
 	defer view.Block.Unref()
@@ -51,10 +52,15 @@ func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Gran
 func (g *Grant) Token() []byte { return g.grant.Token() }
 
 // Revoke ends the grant. Whatever it returns, the peer cannot reach the memory afterwards.
-// Operations that the peer had posted finish first, and its later ones fail with ErrRevoked. A peer
-// that does not answer within Config.Linger is cut off, which is the only error. It is safe to
-// call twice, and after the connection has ended.
-func (g *Grant) Revoke() error { return g.conn.opError("revoke", g.grant.Revoke()) }
+// Operations that the peer had posted finish first. Its later ones, and the rest of its block lists, fail
+// with ErrRevoked. A peer that does not answer within Config.Linger is cut off, which is the only error. It
+// is safe to call twice, and after the connection has ended.
+func (g *Grant) Revoke() error { return g.RevokeContext(context.Background()) }
+
+// RevokeContext is Revoke, but also cuts the peer off if ctx ends before its answer.
+func (g *Grant) RevokeContext(ctx context.Context) error {
+	return g.conn.opError("revoke", g.grant.Revoke(ctx))
+}
 
 // A Remote is a range of memory that the peer has granted. It is a small value with nothing to
 // release.

@@ -251,25 +251,41 @@ func TestRevokeCutsOffAPeerThatDoesNotAnswer(t *testing.T) {
 	require.NotErrorIs(t, server.Err(), net.ErrClosed)
 }
 
-func TestGrantOverTheLimitIsRefused(t *testing.T) {
-	client, _ := pair(t, Config{Transport: SHM})
-	memory := mapMemory(t, int(driver.MaxWindowSize)+1)
-	region, err := client.ep.Register(memory)
+func TestAPeerOfVersion1IsGrantedOnlyWhatAWindowCanCover(t *testing.T) {
+	for name, test := range map[string]struct {
+		size     int
+		readOnly bool
+		disable  string
+	}{
+		"grant them in parts":     {size: int(driver.MaxWindowSize) + 1},
+		"map the memory writable": {size: 4096, readOnly: true},
+		"has no memory windows":   {size: 4096, disable: "windows"},
+	} {
+		config, _ := simulatedCard("a", nil)
+		config.Transport, config.Disable, hooks.Of(&config).MaxVersion = RDMA, test.disable, wire.Version1
+		client, _ := pair(t, config)
+		_, err := client.Grant(t.Context(), whole(t, client.ep, mapMemory(t, test.size), test.readOnly), AllowRead)
+		require.ErrorContains(t, err, name)
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		require.NoError(t, client.Flush(testContext(t)))
+	}
+}
+
+// whole registers memory, and returns a buffer of it all that lasts until the test ends.
+func whole(t *testing.T, ep *Endpoint, memory []byte, readOnly bool) buffer.Buffer {
+	t.Helper()
+	register := ep.Register
+	if readOnly {
+		register = ep.RegisterReadOnly
+	}
+	region, err := register(memory)
 	require.NoError(t, err)
 	b, err := region.Buffer(0, len(memory))
 	require.NoError(t, err)
-	defer b.Release()
-	_, err = client.Grant(t.Context(), b, AllowRead)
-	require.ErrorContains(t, err, "grant them in parts")
-	require.NoError(t, client.Flush(testContext(t)))
-}
-
-func TestGrantsNeedMemoryWindows(t *testing.T) {
-	config, _ := simulatedCard("a", func(m *soft.Model) { m.Attr.Capabilities &^= driver.CapWindows })
-	config.Transport = RDMA
-	client, _ := pair(t, config)
-	b := alloc(t, client, 0, 64)
-	defer b.Release()
-	_, err := client.Grant(t.Context(), b, AllowRead)
-	require.ErrorIs(t, err, errors.ErrUnsupported)
+	t.Cleanup(func() {
+		b.Release()
+		_ = ep.Close() // which ends the grants
+		require.NoError(t, region.Close())
+	})
+	return b
 }

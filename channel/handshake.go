@@ -15,10 +15,13 @@ func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.
 		Timeout:    settings.HandshakeTimeout,
 		Limits:     handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
 		Host:       ep.host,
-		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield},
+		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield, wire.FeatureRoutes},
 		Folder:     settings.sharing.Folder != "",
 		Start:      settings.hooks.Start,
 		MaxVersion: settings.hooks.MaxVersion,
+	}
+	if !settings.disabled.rails {
+		config.Features = append(config.Features, wire.FeatureRails)
 	}
 	if !settings.hooks.NeedsSoftDevice() {
 		config.Features = append(config.Features, wire.FeatureNativeSHM, wire.FeatureNativeTCP, wire.FeatureBareStream)

@@ -161,7 +161,7 @@ func TestLargeMessagesCrossLimitedCards(t *testing.T) {
 		memlock int64
 		copies  bool
 	}{
-		"no windows":            {edit: without(driver.CapWindows), copies: true},
+		"no windows":            {edit: without(driver.CapWindows)},
 		"Soft-RoCE's windows":   {edit: without(driver.CapWindowBounds | driver.CapPipelinedBinds)},
 		"8 MiB of memlock":      {memlock: 8 << 20},
 		"no memlock to spare":   {memlock: -1, copies: true},

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/cq"
+	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 // Recv returns the next message, which the caller releases or sends. A payload of 4 KiB or more
@@ -13,6 +14,18 @@ import (
 // no message is lost.
 func (c *Conn) Recv(ctx context.Context) (buffer.Buffer, error) {
 	m, err := c.session.Receiver.Recv(ctx)
+	return buffer.Buffer(m), c.opError("recv", err)
+}
+
+// RecvInto is Recv into the caller's own memory, such as part of a region. It takes into, whatever it returns,
+// and the message is a new handle to the start of that memory.
+//
+// A message that is longer than both 64 KiB and the credit window moves straight there, unless it is lent on
+// SHM. Any other is copied, so the window stops growing at the first call. If the message is longer than into,
+// it stays for the next call, and the error matches io.ErrShortBuffer. If ctx ends while a message is moving,
+// that holds the memory until it has been received and released.
+func (c *Conn) RecvInto(ctx context.Context, into buffer.Buffer) (buffer.Buffer, error) {
+	m, err := c.session.RecvInto(ctx, mem.Buffer(into).Take("RecvInto"))
 	return buffer.Buffer(m), c.opError("recv", err)
 }
 

@@ -15,13 +15,14 @@ import (
 //
 // It is pinned on each RDMA device once, beside Config.MaxPinned: now on those in use, and on others
 // when they first need it. If the memlock limit does not allow that, it is pinned piece by piece,
-// or copied.
+// or copied. Memory that the kernel will not pin for writing, such as a shared mapping of a file on disk,
+// is copied too, and on RDMA can be granted only for reading.
 func (ep *Endpoint) Register(memory []byte) (*buffer.Region, error) {
 	return ep.register(memory, driver.AccessLocalWrite)
 }
 
-// RegisterReadOnly is Register for memory that must not, or cannot, be written. It can be sent
-// and written from, but not granted. On RDMA the receiver copies a large message that comes from it.
+// RegisterReadOnly is Register for memory that must not, or cannot, be written. It can be sent,
+// written from, and granted for reading.
 func (ep *Endpoint) RegisterReadOnly(memory []byte) (*buffer.Region, error) {
 	return ep.register(memory, 0)
 }

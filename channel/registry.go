@@ -12,6 +12,7 @@ import (
 type member interface {
 	describe() *identity
 	Stats() ConnStats
+	rails() []Rail
 	// idleBuffers counts the blocks that it keeps for reuse.
 	idleBuffers() int
 	// tick is the janitor's visit, of which limit make up timeout.
@@ -28,11 +29,12 @@ type member interface {
 type registry struct {
 	limit int // zero is none
 
-	mu       sync.Mutex
-	members  map[member]struct{}
-	emptied  chan struct{} // closed when the last member goes; nil unless somebody waits for that
-	admitted int           // connections that count towards the limit
-	past     ConnStats     // of the connections that were closed
+	mu        sync.Mutex
+	members   map[member]struct{}
+	emptied   chan struct{} // closed when the last member goes; nil unless somebody waits for that
+	admitted  int           // connections that count towards the limit
+	past      ConnStats     // of the connections that were closed
+	pastRails []RailStats
 
 	opened, failed, handshakesFailed uint64
 }
@@ -63,7 +65,7 @@ func (r *registry) adopt(m member) {
 
 // forget is safe to call twice, and for a connection that was never adopted.
 func (r *registry) forget(m member) {
-	stats := m.Stats()
+	stats, rails := m.Stats(), m.rails()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, known := r.members[m]; !known {
@@ -72,6 +74,7 @@ func (r *registry) forget(m member) {
 	delete(r.members, m)
 	r.admitted--
 	r.past.add(stats)
+	r.pastRails = addRails(r.pastRails, rails, false)
 	if len(r.members) == 0 && r.emptied != nil {
 		close(r.emptied)
 		r.emptied = nil
@@ -111,11 +114,12 @@ func (r *registry) stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stats := Stats{
-		ConnStats: r.past, Conns: map[Transport]int{},
+		ConnStats: r.past, Conns: map[Transport]int{}, Rails: slices.Clone(r.pastRails),
 		ConnsOpened: r.opened, ConnsFailed: r.failed, HandshakesFailed: r.handshakesFailed,
 	}
 	for m := range r.members {
 		stats.add(m.Stats())
+		stats.Rails = addRails(stats.Rails, m.rails(), true)
 		stats.Conns[m.describe().choice.Transport]++
 		stats.BuffersInUse -= m.idleBuffers()
 	}

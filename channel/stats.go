@@ -8,6 +8,9 @@ type ConnStats struct {
 	MessagesReceived uint64
 	BytesSent        uint64 // of payload
 	BytesReceived    uint64
+	// BytesRead and BytesWritten count this end's operations and block lists on the peer's grants.
+	BytesRead    uint64
+	BytesWritten uint64
 	// BytesCopied counts every copy of payload but three kinds: that of a message of up to 256
 	// bytes, a Stream's one each way, and those that stand for the wire on SHM and TCP.
 	BytesCopied uint64
@@ -15,6 +18,8 @@ type ConnStats struct {
 	CreditStalls uint64
 	// Doorbells counts the posts to the send queue, ring or socket, each of one or more requests.
 	Doorbells uint64
+	// Failovers counts the rails that have failed while the connection went on.
+	Failovers uint64
 	// InFlight is how many requests the device has not yet reported done.
 	InFlight int
 }
@@ -24,9 +29,12 @@ func (s *ConnStats) add(more ConnStats) {
 	s.MessagesReceived += more.MessagesReceived
 	s.BytesSent += more.BytesSent
 	s.BytesReceived += more.BytesReceived
+	s.BytesRead += more.BytesRead
+	s.BytesWritten += more.BytesWritten
 	s.BytesCopied += more.BytesCopied
 	s.CreditStalls += more.CreditStalls
 	s.Doorbells += more.Doorbells
+	s.Failovers += more.Failovers
 	s.InFlight += more.InFlight
 }
 
@@ -62,6 +70,9 @@ type Stats struct {
 	ConnsOpened      uint64
 	ConnsFailed      uint64
 	HandshakesFailed uint64
+
+	// Rails has each local port that a connection has used or tried, in the order of their names.
+	Rails []RailStats
 
 	// MappedBytes is the pools' memory, which lies outside the Go heap and GOMEMLIMIT.
 	MappedBytes int64

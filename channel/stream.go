@@ -28,6 +28,7 @@ type carrier interface {
 	SetReadDeadline(time.Time) error
 	SetWriteDeadline(time.Time) error
 	Stats() ConnStats
+	rails() []Rail
 }
 
 var (
@@ -82,7 +83,7 @@ func (s *Stream) RemoteAddr() net.Addr { return s.identity.remote }
 func (s *Stream) Transport() Transport { return s.identity.choice.Transport }
 
 // Choice is as for Conn.
-func (s *Stream) Choice() Choice { return s.identity.cloneChoice() }
+func (s *Stream) Choice() Choice { return s.identity.choiceWith(s.carrier.rails()) }
 
 // TLS is as for Conn.
 func (s *Stream) TLS() *tls.ConnectionState { return s.identity.tls }

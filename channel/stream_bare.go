@@ -79,6 +79,8 @@ func (s *bareStream) CloseContext(context.Context) error {
 
 func (s *bareStream) Abort() { s.cutOff(net.ErrClosed) }
 
+func (s *bareStream) rails() []Rail { return nil }
+
 func (s *bareStream) Stats() ConnStats {
 	writes, reads, sent, received := s.Counts()
 	return ConnStats{MessagesSent: writes, MessagesReceived: reads, BytesSent: sent, BytesReceived: received, Doorbells: writes}

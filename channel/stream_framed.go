@@ -24,6 +24,8 @@ func (c *Conn) asStream() *Stream {
 	return &Stream{identity: &c.id, carrier: &framedStream{conn: c}}
 }
 
+func (s *framedStream) rails() []Rail { return s.conn.rails() }
+
 func (s *framedStream) Stats() ConnStats { return s.conn.Stats() }
 
 func (s *framedStream) Read(p []byte) (int, error) {

@@ -36,12 +36,15 @@ func ParseTransport(name string) (Transport, error) {
 type Choice struct {
 	Transport Transport
 
-	// These describe the local end of the RDMA transport, and are zero on the others.
+	// These describe the local end of the first rail on the RDMA transport, and are zero on the others.
 	Device    string
 	Port      int
 	LinkLayer string
 	GID       string // written as an IP address
 	MTU       int    // the smaller of the two ports'
+
+	// Rails has each pair of ports that the connection uses or has tried, with the first one first.
+	Rails []Rail
 
 	// PassedOver has the transports that rank higher, best first.
 	PassedOver []Rejection

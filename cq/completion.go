@@ -44,7 +44,7 @@ func (c *Completion) describe(result *completion.Result) error {
 		return result.Err
 	}
 	wc := &result.WC
-	c.Length, c.Value, c.QP = int(wc.Length), result.Value, wc.QP
+	c.Length, c.Value, c.QP = max(int(wc.Length), result.Bytes), result.Value, wc.QP
 	if wc.Op < driver.WCRecv {
 		return nil
 	}

@@ -14,9 +14,10 @@ import (
 func NewCollector(ep *channel.Endpoint) prometheus.Collector { return newCollector(ep.Stats) }
 
 type collector struct {
-	stats         func() channel.Stats
-	conns, errors *prometheus.Desc
-	plain         []*prometheus.Desc // in the order of samples
+	stats            func() channel.Stats
+	conns, errors    *prometheus.Desc
+	rails, railBytes *prometheus.Desc
+	plain            []*prometheus.Desc // in the order of samples
 }
 
 func newCollector(stats func() channel.Stats) *collector {
@@ -24,6 +25,9 @@ func newCollector(stats func() channel.Stats) *collector {
 		stats:  stats,
 		conns:  describe("connections", "Connections that are open.", "transport"),
 		errors: describe("completion_errors_total", "Completions that failed.", "status"),
+
+		rails:     describe("rails", "Rails of open connections, by local port.", "port", "state"),
+		railBytes: describe("rail_bytes_total", "Payload that was sent, read or written on rails, by local port.", "port"),
 	}
 	for _, s := range samples(channel.Stats{}) {
 		c.plain = append(c.plain, describe(s.name, s.help))
@@ -38,6 +42,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 func (c *collector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- c.conns
 	descs <- c.errors
+	descs <- c.rails
+	descs <- c.railBytes
 	for _, desc := range c.plain {
 		descs <- desc
 	}
@@ -51,6 +57,11 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	// A transport without connections reads 0, so that an alert can notice a fallback.
 	for _, transport := range []channel.Transport{channel.SHM, channel.RDMA, channel.TCP} {
 		metrics <- prometheus.MustNewConstMetric(c.conns, prometheus.GaugeValue, float64(stats.Conns[transport]), string(transport))
+	}
+	for _, port := range stats.Rails {
+		metrics <- prometheus.MustNewConstMetric(c.rails, prometheus.GaugeValue, float64(port.Up), port.Port, "up")
+		metrics <- prometheus.MustNewConstMetric(c.rails, prometheus.GaugeValue, float64(port.Down), port.Port, "down")
+		metrics <- prometheus.MustNewConstMetric(c.railBytes, prometheus.CounterValue, float64(port.Bytes), port.Port)
 	}
 	for status, n := range stats.CompletionErrors {
 		metrics <- prometheus.MustNewConstMetric(c.errors, prometheus.CounterValue, float64(n), status)
@@ -75,12 +86,15 @@ func samples(s channel.Stats) []sample {
 	return []sample{
 		counter("connections_opened", s.ConnsOpened, "Connections that were established."),
 		counter("connections_failed", s.ConnsFailed, "Connections that ended other than by a clean close."),
+		counter("failovers", s.Failovers, "Rails that failed while their connection went on."),
 		counter("handshakes_failed", s.HandshakesFailed, "Handshakes that failed."),
 
 		counter("sent_messages", s.MessagesSent, "Messages that were sent."),
 		counter("received_messages", s.MessagesReceived, "Messages that were received."),
 		counter("sent_bytes", s.BytesSent, "Payload that was sent."),
 		counter("received_bytes", s.BytesReceived, "Payload that was received."),
+		counter("read_bytes", s.BytesRead, "Bytes read from the peers' grants."),
+		counter("written_bytes", s.BytesWritten, "Bytes written to the peers' grants."),
 		counter("copied_bytes", s.BytesCopied, "Payload that could not go without a copy."),
 		counter("credit_stalls", s.CreditStalls, "Sends that waited for the peer to receive."),
 		counter("doorbells", s.Doorbells, "Posts to send queues, each of one or more requests."),

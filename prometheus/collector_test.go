@@ -36,6 +36,7 @@ func scrape(t *testing.T, registry prometheus.Gatherer) map[string]float64 {
 func TestEveryFieldOfStatsIsExportedUnderItsName(t *testing.T) {
 	names := map[string]string{
 		"MessagesSent": "sent_messages_total", "MessagesReceived": "received_messages_total",
+		"BytesRead": "read_bytes_total", "BytesWritten": "written_bytes_total", "Failovers": "failovers_total",
 		"BytesSent": "sent_bytes_total", "BytesReceived": "received_bytes_total", "BytesCopied": "copied_bytes_total",
 		"CreditStalls": "credit_stalls_total", "Doorbells": "doorbells_total", "InFlight": "requests_in_flight",
 		"Polls": "polls_total", "Completions": "completions_total", "Events": "completion_events_total",
@@ -47,14 +48,16 @@ func TestEveryFieldOfStatsIsExportedUnderItsName(t *testing.T) {
 	}
 	var stats channel.Stats
 	stats.Conns, stats.CompletionErrors = map[channel.Transport]int{channel.RDMA: 3}, map[string]uint64{"flushed": 4}
+	stats.Rails = []channel.RailStats{{Port: "mlx5_0:1", Up: 5, Down: 6, Bytes: 7}}
 	want := map[string]float64{
+		"verbena_rails mlx5_0:1 up": 5, "verbena_rails mlx5_0:1 down": 6, "verbena_rail_bytes_total mlx5_0:1": 7,
 		"verbena_connections rdma": 3, "verbena_connections shm": 0, "verbena_connections tcp": 0,
 		"verbena_completion_errors_total flushed": 4,
 	}
 	manual, err := os.ReadFile("../docs/observability.md")
 	require.NoError(t, err)
 	for i, field := range reflect.VisibleFields(reflect.TypeFor[channel.Stats]()) {
-		if field.Anonymous || field.Name == "Conns" || field.Name == "CompletionErrors" {
+		if field.Anonymous || field.Name == "Conns" || field.Name == "CompletionErrors" || field.Name == "Rails" {
 			continue
 		}
 		require.Contains(t, names, field.Name, "the collector leaves out a field")

@@ -1,6 +1,7 @@
 package verbenatest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -50,8 +51,9 @@ func (f *Faults) StallLink() { f.board.StallLink() }
 // matches syscall.ETIMEDOUT.
 func (f *Faults) CutLink() { f.board.CutLink() }
 
-// PortDown takes the port down until [Faults.Heal]. Connections fail at once with a
-// *device.EventError, and dials fail.
+// PortDown takes the port down until [Faults.Heal], and dials fail. Connections fail with a
+// *device.EventError: at once on SHM and TCP, and on RDMA if the port stays down for about half of
+// Config.PeerTimeout.
 func (f *Faults) PortDown() { f.board.PortDown() }
 
 // RemoveDevice unplugs the device until [Faults.Heal]. Connections fail at once with a
@@ -125,9 +127,12 @@ type Limits struct {
 	SGEs int
 	// MTU is the port's: 256, 512, 1024, 2048 or 4096.
 	MTU int
+	// Gbps is the speed that the port reports, by which connections choose and load their rails.
+	Gbps float64
 	// NoInline leaves out inline sends.
 	NoInline bool
-	// NoWindows leaves out memory windows, so grants are unsupported and large messages are copied.
+	// NoWindows leaves out memory windows, as some NICs do. On SHM and TCP, grants are then unsupported
+	// and large messages are copied.
 	NoWindows bool
 	// NoAtomics leaves out atomic operations.
 	NoAtomics bool
@@ -141,6 +146,7 @@ func (f *Faults) PlayDevice(limits Limits) {
 		lower(limits.CQEntries, &attr.MaxCQEntries)
 		lower(limits.SGEs, &attr.MaxSGE, &attr.MaxSRQSGE)
 		lower(limits.MTU, &model.MTU)
+		model.Gbps = cmp.Or(limits.Gbps, model.Gbps)
 		if limits.NoInline {
 			model.MaxInline = 0
 		}

@@ -102,17 +102,19 @@ func TestAMemlockLimitRefusesAnEndpoint(t *testing.T) {
 	require.EqualValues(t, 64<<10, refusal.Limit)
 }
 
-func TestTheLeastDeviceCarriesMessagesButNoGrants(t *testing.T) {
+func TestTheLeastDeviceCarriesMessagesAndGrantsOnlyOnRDMA(t *testing.T) {
 	eachFaulty(t, func(t *testing.T, faults *verbenatest.Faults, config *channel.Config) {
 		faults.PlayDevice(verbenatest.Limits{QueueDepth: 2, CQEntries: 4, SGEs: 1, MTU: 256, NoInline: true, NoWindows: true, NoAtomics: true})
 		client, server := verbenatest.Pair(t, config)
 		deliver(t, client, server, "small")
 		deliver(t, server, client, strings.Repeat("large", 40000))
 		_, err := server.Grant(t.Context(), forgetfulAlloc(t, server), channel.AllowRead)
-		require.ErrorIs(t, err, errors.ErrUnsupported)
-		if config.Transport == channel.RDMA {
-			require.Equal(t, 256, client.Choice().MTU)
+		if config.Transport != channel.RDMA {
+			require.ErrorIs(t, err, errors.ErrUnsupported)
+			return
 		}
+		require.NoError(t, err)
+		require.Equal(t, 256, client.Choice().MTU)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 type Result struct {
 	WC    driver.WC
 	Value uint64 // what an atomic operation found
+	Bytes int    // in place of WC.Length, for a transfer of many requests
 	Err   error
 }
 

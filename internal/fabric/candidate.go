@@ -17,9 +17,10 @@ type Candidate struct {
 	GIDType   driver.GIDType   `json:"type"`
 	LID       uint16           `json:"lid,omitempty"`
 	MTU       int              `json:"mtu"`
-	Prefix    int              `json:"pfx,omitempty"` // bits in the subnet of GID.Addr(); 0 if unknown
-	Reads     int              `json:"reads"`         // the lower of the device's two read limits
-	Rank      int              `json:"rank"`          // lower is better
+	Prefix    int              `json:"pfx,omitempty"`  // bits in the subnet of GID.Addr(); 0 if unknown
+	Reads     int              `json:"reads"`          // the lower of the device's two read limits
+	Rank      int              `json:"rank"`           // lower is better
+	Gbps      float64          `json:"gbps,omitempty"` // the port's speed; 0 if unknown
 }
 
 // MaxCandidates is how many candidates a host offers at most.
@@ -89,6 +90,12 @@ type devicePort struct {
 }
 
 func (c Candidate) devicePort() devicePort { return devicePort{c.Device, c.Port} }
+
+// SamePort reports whether two addresses of one host are on the same port.
+func (c Candidate) SamePort(other Candidate) bool { return c.devicePort() == other.devicePort() }
+
+// Speed is that of the path between two ports, in Gb/s, or 0 if it is unknown.
+func Speed(a, b Candidate) float64 { return max(min(a.Gbps, b.Gbps), 0) }
 
 // A family is a set of addresses that can exchange packets, given a route.
 type family struct {

@@ -107,7 +107,7 @@ func (h host) portCandidates(dev driver.Device, attr driver.DeviceAttr, n uint8)
 	var found []Candidate
 	for _, entry := range table {
 		c := Candidate{
-			Device: attr.Name, Port: n, LinkLayer: port.LinkLayer, LID: port.LID, MTU: port.MTU,
+			Device: attr.Name, Port: n, LinkLayer: port.LinkLayer, LID: port.LID, MTU: port.MTU, Gbps: port.Gbps,
 			GID: entry.GID, GIDIndex: entry.Index, GIDType: entry.Type,
 			Reads: min(attr.MaxReadsIn, attr.MaxReadsOut, maxReads), Rank: rankNative,
 		}

@@ -84,6 +84,8 @@ type Path struct {
 	Transport wire.Transport
 	// Local and Remote are the two ends on RDMA, and are zero on the other transports.
 	Local, Remote fabric.Candidate
+	// Rails is nil unless the connection may use other pairs of ports too.
+	Rails *Rails
 
 	Version  wire.Version
 	Features wire.Features // those that both sides offer; none in version 1
@@ -92,6 +94,12 @@ type Path struct {
 	// These come from the hellos, for a native transport. Of each Attach only Nonce and Start are set.
 	Ours, Theirs wire.Attach
 	Meeting      []byte // the server's
+}
+
+// Rails is what a connection needs to make further queue pairs.
+type Rails struct {
+	Client       bool // this side chooses them
+	Ours, Theirs []fabric.Candidate
 }
 
 // native reports whether both sides can carry the path without a queue pair.

@@ -169,8 +169,9 @@ func (n *negotiation) plan(rank func(client, server []fabric.Candidate) []fabric
 		switch {
 		case n.rejected[transport] != nil:
 		case transport == wire.RDMA:
+			rails := n.ours.Features.Intersect(n.theirs.Features).Has(wire.FeatureRails) && len(fabric.PortPairs(ofClient, ofServer)) > 1
 			for _, pair := range rank(ofClient, ofServer) {
-				p.add(wire.Proposal{Transport: transport, Client: pair.Client, Server: pair.Server})
+				p.add(wire.Proposal{Transport: transport, Client: pair.Client, Server: pair.Server, Rails: rails})
 			}
 		default:
 			p.add(wire.Proposal{Transport: transport})
@@ -203,6 +204,9 @@ func (n *negotiation) try(proposal wire.Proposal) (Path, End, error) {
 			local, remote = remote, local
 		}
 		path.Local, path.Remote = n.ours.Candidates[local], n.theirs.Candidates[remote]
+		if proposal.Rails && path.Features.Has(wire.FeatureRails) {
+			path.Rails = &Rails{Client: c.role == client, Ours: n.ours.Candidates, Theirs: n.theirs.Candidates}
+		}
 		if !path.Local.CanReach(path.Remote) {
 			refusal = errUnusablePair
 		}

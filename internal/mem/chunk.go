@@ -86,8 +86,16 @@ func (c *Chunk) From(source Source) bool { return c.source == source }
 // UserOwned reports whether the chunk is the user's own memory, which is outside any budget.
 func (c *Chunk) UserOwned() bool { return c.region != nil }
 
-// Relaxed reports whether the chunk's region in domain has, or will have, relaxed ordering.
-func (c *Chunk) Relaxed(domain *Domain) bool { return domain.relaxes(c) }
+// Len is the chunk's size in bytes.
+func (c *Chunk) Len() int { return len(c.data) }
+
+// Refusal says why the user's memory could not be registered in domain, if that was tried and failed.
+func (c *Chunk) Refusal(domain *Domain) error {
+	if entry := c.lookup(domain); entry != nil {
+		return entry.refusal
+	}
+	return nil
+}
 
 // PostedTo records that a request for the chunk's memory will complete on q. Those who wait for the
 // chunk's region, pool or ring then drive q. It writes nothing unless the queue has changed.

@@ -38,12 +38,9 @@ func NewPrivateDomain(pd driver.PD, access driver.Access, budget *Budget) *Domai
 	return &Domain{pd: pd, access: access, budget: budget, private: true}
 }
 
-// RelaxOrdering makes the domain register the memory of pools and rings with relaxed ordering: a
-// completion still shows that all data has landed, but two writes to the same bytes may land in
-// either order. The user's own memory stays strict. Call it before the domain is used.
+// RelaxOrdering makes the domain register memory with relaxed ordering: a completion still shows that all
+// data has landed, but two writes to the same bytes may land in either order. Call it before the domain is used.
 func (d *Domain) RelaxOrdering() { d.relaxed = true }
-
-func (d *Domain) relaxes(c *Chunk) bool { return d.relaxed && !c.UserOwned() }
 
 // PD is the protection domain.
 func (d *Domain) PD() driver.PD { return d.pd }
@@ -68,7 +65,7 @@ func (d *Domain) register(c *Chunk) (driver.MR, error) {
 	if access&driver.AccessLocalWrite != 0 {
 		access |= d.access
 	}
-	if d.relaxes(c) {
+	if d.relaxed {
 		access |= driver.AccessRelaxedOrdering
 	}
 	mr, err := d.pd.Register(c.data, access)

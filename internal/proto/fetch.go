@@ -32,11 +32,12 @@ type offer struct {
 	offset, end int
 	addr        uint64
 	key         uint32
+	route       wire.Route
 	reads       int // in flight
 }
 
-func (f *fetch) addOffer(c *wire.Control) {
-	f.offers[f.open] = offer{offset: f.supplied, end: f.supplied + int(c.Length), addr: c.Addr, key: c.Key}
+func (f *fetch) addOffer(c *wire.Frame) {
+	f.offers[f.open] = offer{offset: f.supplied, end: f.supplied + int(c.Length), addr: c.Addr, key: c.Key, route: wire.ParseRoute(c.Payload)}
 	f.supplied += int(c.Length)
 	f.open++
 	f.pulled = false
@@ -71,8 +72,12 @@ func (s *Inbounds) advance(in *inbound) {
 		return
 	}
 	f := &in.fetch
-	for f.pin == pinIdle && f.reads < maxReads && f.unread() != nil {
-		if view := in.nextView(); !s.read(in, view, nil) {
+	for f.pin == pinIdle && f.unread() != nil {
+		size, reads := s.peer.readLimits()
+		if f.reads >= reads {
+			break
+		}
+		if view := in.nextView(size); !s.read(in, view, nil) {
 			s.pinForRead(in, view)
 			break
 		}
@@ -99,16 +104,16 @@ func (s *Inbounds) pull(in *inbound, flags wire.Flags) {
 }
 
 // nextView is where the next read lands.
-func (in *inbound) nextView() mem.View {
+func (in *inbound) nextView(size int) mem.View {
 	o := in.fetch.unread()
-	return mem.View{Block: in.block, Data: in.block.Bytes()[o.offset:min(o.end, o.offset+readSize)]}
+	return mem.View{Block: in.block, Data: in.data[o.offset:min(o.end, o.offset+size)]}
 }
 
 // read posts the next read, unless that needs a pin.
 func (s *Inbounds) read(in *inbound, view mem.View, pin transport.Pin) bool {
 	o := in.fetch.unread()
 	view.Block.Ref(1)
-	if !s.peer.Remote.Post(transport.Operation{Op: driver.OpRead, Local: view, Addr: o.addr, Key: o.key, Message: in.id}, pin) {
+	if !s.peer.Remote.Post(transport.Operation{Op: driver.OpRead, Local: view, Addr: o.addr, Key: o.key, Route: o.route, Message: in.id}, pin) {
 		view.Block.Unref()
 		return false
 	}

@@ -75,6 +75,7 @@ type HeldGrant struct {
 	Addr   uint64
 	Size   int
 	Key    uint32
+	Route  wire.Route
 	Rights Rights
 }
 
@@ -89,20 +90,25 @@ type Grants struct {
 // Init is called before any other method.
 func (s *Grants) Init(peer *Peer) { s.peer = peer }
 
-// CheckGrant says why view cannot be granted with these rights.
-func CheckGrant(view mem.View, rights Rights) error {
+// CheckGrant says why view cannot be granted with these rights, on a link with these abilities.
+func CheckGrant(view mem.View, rights Rights, can transport.Abilities) error {
+	readOnly := view.Block.Chunk().Access()&driver.AccessLocalWrite == 0
 	switch {
+	case can.Windows != nil:
+		return can.Windows
 	case rights == 0 || rights&^AllRights != 0:
 		return fmt.Errorf("invalid rights %#x: combine AllowRead, AllowWrite and AllowAtomic", uint8(rights))
-	case uint64(len(view.Data)) > driver.MaxWindowSize:
-		return fmt.Errorf("%d bytes is over a grant's limit of %d: grant them in parts", len(view.Data), driver.MaxWindowSize)
 	case len(view.Data) == 0:
 		return errors.New("the buffer is empty")
-	case view.Block.Chunk().Access()&driver.AccessLocalWrite == 0: // on any transport, so that a program does not first fail on RDMA
-		return errors.New("read-only memory cannot be granted, as the kernel pins a window's memory for writing: " +
-			"map it writable, with MAP_PRIVATE if its file must not change")
+	case readOnly && rights != AllowRead:
+		return errors.New("memory that was registered read-only can be granted with AllowRead alone")
+	case readOnly && !can.ReadOnly:
+		return fmt.Errorf("this peer cannot be granted read-only memory: upgrade it, or map the memory writable: %w", errors.ErrUnsupported)
+	case uint64(len(view.Data)) > driver.MaxWindowSize && !can.AnySize:
+		return fmt.Errorf("%d bytes is over the %d that this peer can be granted at once: grant them in parts: %w",
+			len(view.Data), driver.MaxWindowSize, errors.ErrUnsupported)
 	}
-	return nil
+	return view.Check()
 }
 
 // Full reports whether Give would be one too many.
@@ -118,10 +124,15 @@ func (s *Grants) Give(g *Grant, view mem.View, rights Rights, pin transport.Pin)
 	}
 	s.lastGiven++
 	g.ID, s.given[s.lastGiven] = s.lastGiven, g
-	transport.SendControl(s.peer.Link, wire.KindGrant, 0, wire.Control{
-		ID: g.ID, Key: g.Exposure.Key(), Addr: mem.Addr(view.Data), Length: uint64(len(view.Data)), Offset: uint64(rights),
-	})
+	sendExposure(s.peer.Link, wire.KindGrant, g.Exposure, view, wire.Control{ID: g.ID, Offset: uint64(rights)})
 	return true
+}
+
+// sendExposure queues a Grant or an Offer, which tells the peer how to reach view.
+func sendExposure(link transport.Link, kind wire.Kind, e transport.Exposure, view mem.View, control wire.Control) {
+	control.Key, control.Addr, control.Length = e.Key(), mem.Addr(view.Data), uint64(len(view.Data))
+	f := transport.SendControl(link, kind, 0, control)
+	f.Body = e.Route().Append(f.Body)
 }
 
 // Revoke asks the peer to stop using a grant, unless that has been asked or the connection is ending.
@@ -151,12 +162,12 @@ func (s *Grants) Receive(f *wire.Frame) error {
 	given := s.given[f.ID]
 	switch {
 	case f.Kind == wire.KindGrant && f.ID == s.lastHeld+1 && len(s.held) < MaxGrants &&
-		f.Offset <= uint64(AllRights) && int(f.Length) > 0 && f.Length <= driver.MaxWindowSize:
+		f.Offset <= uint64(AllRights) && int(f.Length) > 0:
 		if s.held == nil {
 			s.held = map[uint32]HeldGrant{}
 		}
 		s.lastHeld++
-		s.held[f.ID] = HeldGrant{f.Addr, int(f.Length), f.Key, Rights(f.Offset)}
+		s.held[f.ID] = HeldGrant{f.Addr, int(f.Length), f.Key, wire.ParseRoute(f.Payload), Rights(f.Offset)}
 	case f.Kind == wire.KindRevoke && held:
 		delete(s.held, f.ID)
 		// Without the fence, the answer could overtake our reads of that memory.
@@ -185,6 +196,9 @@ func (s *Grants) Held(id uint32) (HeldGrant, error) {
 // AtomicSize is that of the integer which an atomic operation works on.
 const AtomicSize = 8
 
+// maxOperation is the longest read or write, whose length a completion and a packet can still hold.
+const maxOperation = 2 << 30
+
 // Check says why an operation on n bytes may not go to a range of the grant. The device would end
 // the connection over such a mistake. A negative size stands for a range outside the grant.
 func (g HeldGrant) Check(op driver.Op, n, offset, size int, can transport.Abilities) error {
@@ -199,6 +213,8 @@ func (g HeldGrant) Check(op driver.Op, n, offset, size int, can transport.Abilit
 	switch {
 	case size < 0:
 		return fmt.Errorf("the remote range was sliced outside its grant of %d bytes", g.Size)
+	case uint64(n) > maxOperation:
+		return fmt.Errorf("%d bytes is over one operation's limit of %d: use a block list", n, uint64(maxOperation))
 	case n > size:
 		return fmt.Errorf("%d bytes do not fit the remote range of %d", n, size)
 	case g.Rights&needs == 0:

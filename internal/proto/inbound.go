@@ -35,7 +35,10 @@ type inbound struct {
 	lazy   bool
 	lent   bool
 	state  inboundState
-	block  *mem.Block // the payload and then the header
+	block  *mem.Block
+	data   []byte // in the block: the payload and then, unless it is placed, the header
+	placed bool   // in a reader's own memory
+	claim  *Claim // of that reader, while it waits
 	fetch  fetch
 }
 
@@ -96,7 +99,7 @@ func (s *Inbounds) Receive(f *wire.Frame) error {
 		}
 	case in.state == withdrawn:
 	case f.Kind == wire.KindOffer && in.expects(f.Offset, f.Length) && s.peer.canRead():
-		in.fetch.addOffer(&f.Control)
+		in.fetch.addOffer(f)
 		s.advance(in)
 		return nil
 	case f.Kind == wire.KindPiece && in.expects(f.Offset, uint64(len(f.Payload))):
@@ -179,7 +182,7 @@ func (s *Inbounds) allocate(in *inbound) {
 		budgeted = in.size
 	}
 	if block := s.allocator.Allocate(in.id, in.size+len(in.header), budgeted); block != nil {
-		s.start(in, block)
+		s.start(in, block, block.Bytes())
 	}
 }
 
@@ -189,7 +192,7 @@ func (s *Inbounds) Allocated(id uint32, block *mem.Block, failure error) (taken 
 	switch in := s.byID[id]; {
 	case in == nil || in.state != allocating:
 	case failure == nil:
-		s.start(in, block)
+		s.start(in, block, block.Bytes())
 		return true, nil
 	case in.lazy:
 		s.sendDone(in, wire.FlagRefused)
@@ -204,8 +207,8 @@ func (in *inbound) noMemory(cause error) error {
 	return fmt.Errorf("receive a message of %d bytes: %w", in.size, cause)
 }
 
-func (s *Inbounds) start(in *inbound, block *mem.Block) {
-	in.block, in.state = block, moving
+func (s *Inbounds) start(in *inbound, block *mem.Block, data []byte) {
+	in.block, in.data, in.state = block, data, moving
 	s.advance(in)
 }
 
@@ -215,9 +218,11 @@ func (s *Inbounds) receivePiece(in *inbound, f *wire.Frame) error {
 		if err != nil {
 			return in.noMemory(err)
 		}
-		in.block, in.state = block, moving
+		in.block, in.data, in.state = block, block.Bytes(), moving
 	}
-	in.fetch.supplied += copy(in.block.Bytes()[in.fetch.supplied:], f.Payload)
+	if err := mem.Guard(func() { in.fetch.supplied += copy(in.data[in.fetch.supplied:], f.Payload) }); err != nil {
+		return in.noMemory(err)
+	}
 	s.BytesCopied += uint64(len(f.Payload))
 	if f.Flags&wire.FlagLast != 0 || in.fetch.supplied == in.size {
 		in.fetch.pulled = false
@@ -252,9 +257,13 @@ func (s *Inbounds) finish(in *inbound) {
 }
 
 func (s *Inbounds) deliver(in *inbound) {
-	e, data := s.inbox.at(s.inbox.find(in)), in.block.Bytes()
-	e.large, e.block, e.payload, e.header = nil, in.block, data[:in.size], data[in.size:]
-	copy(e.header, in.header)
+	e := s.inbox.at(s.inbox.find(in))
+	e.large, e.block, e.payload = nil, in.block, in.data[:in.size]
+	e.header = append(in.data[in.size:in.size:len(in.data)], in.header...)
+	if in.claim != nil {
+		message, _ := s.inbox.Take()
+		in.claim.settle(message)
+	}
 	s.forget(in)
 }
 
@@ -269,13 +278,16 @@ func (s *Inbounds) drop(in *inbound) {
 
 func (s *Inbounds) forget(in *inbound) {
 	delete(s.byID, in.id)
+	if in.claim != nil {
+		in.claim.settle(mem.Buffer{})
+	}
 	switch {
-	case in.lazy && in.block != nil:
+	case in.lazy && in.block != nil && !in.placed:
 		s.allocator.Forget(in.id, in.size)
 	case in.lazy:
 		s.allocator.Forget(in.id, 0)
 	}
-	in.block = nil
+	in.block, in.data = nil, nil
 	spareInbounds.Put(in)
 }
 

@@ -227,9 +227,7 @@ func (o *Outbounds) offer(out *outbound, offset int, view mem.View, pin transpor
 	}
 	copy(out.offers[:], out.offers[1:])
 	out.offers[maxOffers-1] = exposure
-	transport.SendControl(o.peer.Link, wire.KindOffer, 0, wire.Control{
-		ID: out.id, Offset: uint64(offset), Key: exposure.Key(), Addr: mem.Addr(view.Data), Length: uint64(len(view.Data)),
-	})
+	sendExposure(o.peer.Link, wire.KindOffer, exposure, view, wire.Control{ID: out.id, Offset: uint64(offset)})
 	return true
 }
 

@@ -59,3 +59,11 @@ type Peer struct {
 }
 
 func (p *Peer) canRead() bool { return p.Remote != nil && p.Remote.Abilities().Reads }
+
+// readLimits gives the length of one read of an offer, and how many may be in flight for a message.
+func (p *Peer) readLimits() (size, reads int) {
+	if slicing := p.Remote.Slicing(); slicing.Spread {
+		return slicing.Bytes, slicing.InFlight
+	}
+	return readSize, maxReads
+}

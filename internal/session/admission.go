@@ -23,7 +23,7 @@ const maxPack = 8<<10 - wire.TrailerSize
 type admission struct {
 	mu      *sync.Mutex // the send lock
 	link    transport.Link
-	queue   *completion.Queue
+	queue   *atomic.Pointer[completion.Queue]
 	closing *proto.Closing
 
 	awaitsCredit atomic.Bool // tells the poller, which returns credit without the send lock
@@ -82,7 +82,7 @@ func (a *admission) awaitTurn(ctx context.Context, record int) error {
 	a.stalls.uncounted++
 	a.hasCredit()
 	a.link.Push(transport.Now)
-	err := t.waiters.Await(ctx, a.queue, a.mu, func() bool {
+	err := t.waiters.Await(ctx, a.queue.Load(), a.mu, func() bool {
 		room := t.promised || a.link.Room()
 		t.promised = false
 		return a.refusal() != nil ||
@@ -124,7 +124,7 @@ func (a *admission) awaitRoom(ctx context.Context) error {
 	t, err := &a.forRequests, ctx.Err()
 	if err == nil && (!t.waiters.Empty() || !a.link.Room()) {
 		a.link.Push(transport.Now)
-		err = t.waiters.Await(ctx, a.queue, a.mu, func() bool {
+		err = t.waiters.Await(ctx, a.queue.Load(), a.mu, func() bool {
 			room := t.promised || a.link.Room()
 			t.promised = false
 			return room || a.closing.UseErr != nil

@@ -120,6 +120,7 @@ func (s *Session) stopIfClosed() {
 func (s *Session) failCalls() {
 	if s.closing.UseErr != nil {
 		s.Sender.outbounds.FailLazy()
+		s.Remote.transfers.StopAll()
 	}
 	s.Sender.wakeAll()
 	s.Remote.arrivals.Broadcast()

@@ -107,7 +107,8 @@ func (h *handler) receiveControl(f *wire.Frame) error {
 func (h *handler) growWindow(f *wire.Frame) {
 	inbox := &h.Receiver.inbox
 	more := inbox.Credit.Window()
-	if f.Kind == wire.KindCredit && !h.config.Stream {
+	// Only a message that is longer than the window waits for the reader's own memory.
+	if f.Kind == wire.KindCredit && !h.config.Stream || h.Receiver.inPlace {
 		return
 	}
 	if h.config.GrowWindow && proto.WindowLimits(inbox, f, h.parts.Limits) && h.config.Budgets.growWindow(more, h.parts.Limits.Growth) {
@@ -124,9 +125,14 @@ func (h *handler) Progress() {
 }
 
 func (h *handler) Completed(op *transport.Operation, err error) {
+	if op.Message == 0 && err == nil {
+		h.Remote.count(op)
+	}
 	switch {
+	case op.Transfer != 0:
+		h.Remote.transfers.Moved(op.Transfer, err)
 	case !op.Future.IsZero():
-		result := completion.Result{WC: driver.WC{Length: uint32(op.Length)}, Value: op.Value}
+		result := completion.Result{WC: driver.WC{Length: uint32(len(op.Local.Data))}, Value: op.Value}
 		if err != nil {
 			result = completion.Result{Err: h.config.Owner.OpError(op.Op.String(), err)}
 		}
@@ -138,6 +144,8 @@ func (h *handler) Completed(op *transport.Operation, err error) {
 		h.Receiver.mu.Unlock()
 	}
 }
+
+func (h *handler) Moved(queue *completion.Queue) { h.queue.Store(queue) }
 
 func (h *handler) Ended(cause error) (abandonErr error) {
 	s := (*Session)(h)

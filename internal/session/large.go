@@ -97,7 +97,7 @@ func (s *Sender) sendLazy(ctx context.Context, header []byte, views []mem.View, 
 	s.credit.Spend(wire.LazyCharge)
 	s.link.Push(transport.Now)
 	for !lazy.verdict.Settled {
-		if err := lazy.settled.Wait(ctx, s.queue, s.mu); err != nil && !lazy.verdict.Settled {
+		if err := lazy.settled.Wait(ctx, s.queue.Load(), s.mu); err != nil && !lazy.verdict.Settled {
 			s.outbounds.Withdraw(&lazy.verdict, err)
 		}
 	}

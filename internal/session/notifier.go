@@ -8,7 +8,7 @@ type notifier struct {
 	callback func()
 	running  bool
 	toldEnd  bool
-	sleeping bool // counted among the completion queue's sleepers
+	sleepsOn *completion.Queue // that counts it among its sleepers
 }
 
 func (n *notifier) active() bool { return n != nil && n.callback != nil && !n.toldEnd }
@@ -29,7 +29,7 @@ func (r *Receiver) changeNotifier(change func()) {
 	attend := r.notify()
 	r.mu.Unlock()
 	if attend {
-		r.queue.Attend()
+		r.queue.Load().Attend()
 	}
 }
 
@@ -37,15 +37,18 @@ func (r *Receiver) changeNotifier(change func()) {
 // The goroutine keeps a Submit that blocks away from whoever is polling.
 func (r *Receiver) notify() (attend bool) {
 	n := r.notifier
-	sleeping := n.active() && !r.closing.Ended() && !r.closing.Closed()
-	switch {
-	case sleeping && !n.sleeping:
-		r.queue.AddSleepers(1)
-		attend = true
-	case !sleeping && n.sleeping:
-		r.queue.AddSleepers(-1)
+	var queue *completion.Queue
+	if n.active() && !r.closing.Ended() && !r.closing.Closed() {
+		queue = r.queue.Load()
 	}
-	n.sleeping = sleeping
+	if queue != n.sleepsOn {
+		if n.sleepsOn != nil {
+			n.sleepsOn.AddSleepers(-1)
+		}
+		if n.sleepsOn, attend = queue, queue != nil; attend {
+			queue.AddSleepers(1)
+		}
+	}
 	if n.active() && !n.running && r.hasNews() {
 		n.running, n.toldEnd = true, r.inbox.Empty()
 		go r.runCallback(n.executor, n.callback)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/buffer"
@@ -16,7 +17,7 @@ import (
 
 // A Receiver hands the messages that have arrived to readers.
 type Receiver struct {
-	queue   *completion.Queue
+	queue   *atomic.Pointer[completion.Queue]
 	closing *proto.Closing
 	sender  *Sender
 	ask     func() // starts a lazy message moving, and takes both locks
@@ -27,13 +28,14 @@ type Receiver struct {
 	notifier   *notifier
 	deadline   deadline
 	heard      bool // from the peer, since the last tick
+	inPlace    bool // RecvInto has been called
 	dropFrames bool // the peer has broken a rule
 
 	messages, bytes, bytesCopied uint64
 }
 
 func (r *Receiver) init(s *Session) {
-	r.queue, r.closing, r.sender = s.parts.Queue, &s.closing, &s.Sender
+	r.queue, r.closing, r.sender = &s.queue, &s.closing, &s.Sender
 	r.inbox.MaxMessage = s.config.MaxMessage
 	r.inbox.Credit.Init(s.config.Window, 0)
 	r.ask = func() {
@@ -106,7 +108,7 @@ func (r *Receiver) TryRecv() (m mem.Buffer, ok bool, err error) {
 	r.mu.Lock()
 	if !r.hasNews() && !r.notifier.active() {
 		r.mu.Unlock()
-		r.queue.Poll()
+		r.queue.Load().Poll()
 		r.mu.Lock()
 	}
 	if r.inbox.Ready() {
@@ -142,20 +144,21 @@ func (r *Receiver) lockReady(ctx context.Context) error {
 	if r.inbox.Ready() && !r.deadline.passed {
 		return nil
 	}
-	err := r.await(ctx)
+	err := r.await(ctx, true)
 	if err != nil {
 		r.mu.Unlock()
 	}
 	return err
 }
 
-func (r *Receiver) await(ctx context.Context) error {
+// await returns once the first message is whole or, unless it is to ask for it, waits for a reader.
+func (r *Receiver) await(ctx context.Context, ask bool) error {
 	for {
 		switch {
 		case r.deadline.passed && !r.closing.Closed():
 			r.deadline.struck = true
 			return os.ErrDeadlineExceeded
-		case r.inbox.Ready():
+		case r.inbox.Ready(), !ask && r.inbox.AwaitsReader():
 			return nil
 		case r.inbox.AwaitsReader():
 			r.unlocked(r.ask)
@@ -164,7 +167,7 @@ func (r *Receiver) await(ctx context.Context) error {
 		case r.sender.holding.Load():
 			r.unlocked(r.sender.release)
 		default:
-			if err := r.readers.Await(ctx, r.queue, &r.mu, func() bool { return r.hasNews() || r.deadline.passed }); err != nil {
+			if err := r.readers.Await(ctx, r.queue.Load(), &r.mu, func() bool { return r.hasNews() || r.deadline.passed }); err != nil {
 				return err
 			}
 		}

@@ -21,13 +21,17 @@ type Remote struct {
 	access           transport.Remote // may be nil
 	nonce, peerNonce [wire.NonceSize]byte
 
-	grants   proto.Grants
-	arrivals completion.Cond // of the peer's grants
+	grants    proto.Grants
+	arrivals  completion.Cond // of the peer's grants
+	transfers proto.Transfers
+
+	bytesRead, bytesWritten uint64
 }
 
 func (r *Remote) init(s *Session) {
 	r.session, r.sender, r.access, r.nonce = s, &s.Sender, s.parts.Remote, [wire.NonceSize]byte(s.config.Ours.Nonce)
 	r.grants.Init(&s.peer)
+	r.transfers.Init(&s.peer, &r.grants)
 }
 
 var errNoRemoteAccess = fmt.Errorf("the transport cannot reach memory: %w", errors.ErrUnsupported)
@@ -61,10 +65,7 @@ func (r *Remote) Grant(ctx context.Context, view mem.View, rights proto.Rights) 
 	}
 	r.sender.mu.Lock()
 	defer r.sender.pushAndUnlock(transport.Soon)
-	if err := r.access.Abilities().Windows; err != nil {
-		return nil, err
-	}
-	if err := proto.CheckGrant(view, rights); err != nil {
+	if err := proto.CheckGrant(view, rights, r.access.Abilities()); err != nil {
 		return nil, err
 	}
 	if err := r.sender.awaitRoom(ctx); err != nil {
@@ -91,28 +92,12 @@ func (r *Remote) Grant(ctx context.Context, view mem.View, rights proto.Rights) 
 // Token names the grant to the peer.
 func (g *Grant) Token() []byte { return proto.Token(g.remote.nonce, g.state.ID) }
 
-// Revoke returns once the peer cannot reach the memory. It cuts off a peer that takes longer than
-// Config.Linger to answer, which is the only error.
-func (g *Grant) Revoke() (err error) {
-	s, out := g.remote.session, g.remote.sender
-	ctx, cancel := context.WithTimeout(context.Background(), s.config.Linger)
-	defer cancel()
-	out.mu.Lock()
+// Revoke returns once the peer cannot reach the memory. It cuts off a peer that has not answered when ctx
+// ends, or within Config.Linger, which is the only error.
+func (g *Grant) Revoke(ctx context.Context) error {
+	g.remote.sender.mu.Lock()
 	g.remote.grants.Revoke(&g.state)
-	out.link.Push(transport.Now)
-	for !g.state.Revoked() && ctx.Err() == nil {
-		_ = g.revoked.Wait(ctx, out.queue, out.mu) // the loop looks at ctx
-	}
-	revoked, ended := g.state.Revoked(), out.closing.Ended()
-	out.mu.Unlock()
-	if !revoked && !ended {
-		err = s.lateError("give up a grant")
-		s.Abort(err)
-	}
-	if !revoked {
-		<-s.done
-	}
-	return err
+	return g.remote.session.awaitOrCutOff(ctx, &g.revoked, g.state.Revoked, "give up a grant")
 }
 
 // A Range is part of a grant of the peer's. A negative Size stands for one outside its grant.
@@ -129,7 +114,7 @@ func (r *Remote) Open(ctx context.Context, token []byte) (Range, error) {
 	defer out.mu.Unlock()
 	id, err := proto.ParseToken(r.peerNonce, token)
 	for err == nil && out.closing.UseErr == nil && !r.grants.Arrived(id) {
-		err = r.arrivals.Wait(ctx, out.queue, out.mu)
+		err = r.arrivals.Wait(ctx, out.queue.Load(), out.mu)
 	}
 	if err != nil {
 		return Range{}, err
@@ -176,13 +161,15 @@ func (r *Remote) post(ctx context.Context, op *Op) (completion.Future, error) {
 	if err != nil {
 		return completion.Future{}, err
 	}
-	queued := transport.Operation{Op: op.Op, Local: local, Operand: op.Operand, Swap: op.Swap, Future: r.sender.queue.NewFuture()}
+	queued := transport.Operation{Op: op.Op, Local: local, Operand: op.Operand, Swap: op.Swap, Future: r.sender.queue.Load().NewFuture()}
 	var pin transport.Pin
 	for err == nil {
 		// The target is looked up again after a pin, since a Revoke may have come meanwhile.
-		if queued.Addr, queued.Key, err = r.target(op, len(local.Data)); err != nil {
+		var held proto.HeldGrant
+		if held, err = r.target(op, len(local.Data)); err != nil {
 			break
 		}
+		queued.Addr, queued.Key, queued.Route = held.Addr+uint64(op.Remote.Offset), held.Key, held.Route
 		if r.access.Post(queued, pin) {
 			return queued.Future, nil
 		}
@@ -207,25 +194,44 @@ func (r *Remote) localView(op *Op) (mem.View, error) {
 		return mem.View{Block: block, Data: block.Bytes()}, nil
 	}
 	view := op.Local.Share("Post")
-	if err := view.Check(); err != nil {
+	check := mem.View.Check
+	if op.Op == driver.OpRead {
+		check = checkWritable
+	}
+	if err := check(view); err != nil {
 		view.Block.Unref()
 		return mem.View{}, err
-	}
-	if op.Op == driver.OpRead && view.Block.Chunk().Access()&driver.AccessLocalWrite == 0 {
-		view.Block.Unref()
-		return mem.View{}, errors.New("the buffer's memory was registered read-only")
 	}
 	return view, nil
 }
 
-func (r *Remote) target(op *Op, n int) (addr uint64, key uint32, err error) {
+func checkWritable(view mem.View) error {
+	if view.Block.Chunk().Access()&driver.AccessLocalWrite == 0 {
+		return errors.New("the buffer's memory was registered read-only")
+	}
+	return view.Check()
+}
+
+// target looks up the grant of an operation on n bytes, and checks that it allows them.
+func (r *Remote) target(op *Op, n int) (proto.HeldGrant, error) {
 	to := &op.Remote
 	if to.Owner != r {
-		return 0, 0, errors.New("the remote range was not opened on this connection")
+		return proto.HeldGrant{}, errors.New("the remote range was not opened on this connection")
 	}
 	held, err := r.grants.Held(to.Grant)
 	if err == nil {
 		err = held.Check(op.Op, n, to.Offset, to.Size, r.access.Abilities())
 	}
-	return held.Addr + uint64(to.Offset), held.Key, err
+	return held, err
+}
+
+// count notes an operation of the user's that has succeeded.
+func (r *Remote) count(op *transport.Operation) {
+	switch op.Op {
+	case driver.OpRead:
+		r.bytesRead += uint64(op.Size())
+	case driver.OpWrite:
+		r.bytesWritten += uint64(op.Size())
+	default:
+	}
 }

@@ -35,7 +35,7 @@ type Sender struct {
 
 func (s *Sender) init(session *Session) {
 	config, parts := &session.config, &session.parts
-	s.mu, s.link, s.queue, s.closing = parts.SendLock, parts.Link, parts.Queue, &session.closing
+	s.mu, s.link, s.queue, s.closing = parts.SendLock, parts.Link, &session.queue, &session.closing
 	s.memory, s.stream, s.recvCredit = parts.Memory, config.Stream, &session.Receiver.inbox.Credit
 	s.limit, s.maxWindow = min(config.PeerMaxMessage, wire.MaxMessage), parts.Limits.Window
 	s.lender, s.longFrames, s.stuck.enabled = parts.Lender, parts.Limits.LongFrames, config.Stream
@@ -51,7 +51,7 @@ func (s *Sender) pushAndUnlock(urgency transport.Urgency) {
 		if !s.holding.Load() {
 			s.holding.Store(true)
 		}
-		s.queue.Poll()
+		s.queue.Load().Poll()
 	}
 }
 
@@ -258,7 +258,7 @@ func (s *Sender) Flush(ctx context.Context) error {
 	marker, lastLarge := s.mark(), s.outbounds.LastID()
 	s.link.Push(transport.Now)
 	flushed := func() bool { return s.link.Reached(marker) && !s.outbounds.SendingUpTo(lastLarge) }
-	err := s.flushes.Await(ctx, s.queue, s.mu, func() bool { return flushed() || s.closing.UseErr != nil })
+	err := s.flushes.Await(ctx, s.queue.Load(), s.mu, func() bool { return flushed() || s.closing.UseErr != nil })
 	if err != nil || flushed() {
 		return err
 	}

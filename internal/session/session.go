@@ -5,7 +5,7 @@
 //	  Buffers    Alloc
 //	  Sender     messages on their way out, under the link's send lock
 //	  Receiver   messages that have arrived, under its own receive lock
-//	  Remote     grants and one-sided operations, under the send lock
+//	  Remote     grants, one-sided operations and transfers, under the send lock
 //	  handler    what the link calls: it hands each frame to the part that it is for
 //	  background slow work that a poller must not do
 //
@@ -14,8 +14,10 @@
 package session
 
 import (
+	"sync/atomic"
 	"time"
 
+	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/proto"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -57,6 +59,7 @@ type Session struct {
 
 	config     Config
 	parts      transport.Parts
+	queue      atomic.Pointer[completion.Queue] // that waiters drive
 	background background
 	done       chan struct{}
 
@@ -72,6 +75,7 @@ type Session struct {
 func New(parts transport.Parts, config Config) *Session {
 	s := &Session{config: config, parts: parts, done: make(chan struct{})}
 	s.peer = proto.Peer{Link: parts.Link, Remote: parts.Remote, Closing: &s.closing, Pinner: &s.background, PullAhead: config.PullAhead}
+	s.queue.Store(parts.Queue)
 	s.background.session = s
 	s.Buffers.memory = parts.Memory
 	s.Sender.init(s)
@@ -104,7 +108,7 @@ func (s *Session) reactAndUnlock() {
 	s.Receiver.mu.Unlock()
 	s.Sender.pushAndUnlock(transport.Soon)
 	if attend {
-		s.parts.Queue.Attend()
+		s.queue.Load().Attend()
 	}
 }
 
@@ -127,9 +131,12 @@ type Stats struct {
 	MessagesReceived uint64
 	BytesSent        uint64
 	BytesReceived    uint64
+	BytesRead        uint64
+	BytesWritten     uint64
 	BytesCopied      uint64
 	CreditStalls     uint64
 	Doorbells        uint64
+	Failovers        uint64
 	InFlight         int
 }
 
@@ -143,7 +150,8 @@ func (s *Session) Stats() Stats {
 	link := s.parts.Link.Stats()
 	return Stats{
 		MessagesSent: out.messages, MessagesReceived: in.messages, BytesSent: out.bytes, BytesReceived: in.bytes,
+		BytesRead: s.Remote.bytesRead, BytesWritten: s.Remote.bytesWritten,
 		BytesCopied:  out.bytesCopied + in.bytesCopied + link.BytesCopied + s.inbounds.BytesCopied,
-		CreditStalls: out.stalls.count, Doorbells: link.Doorbells, InFlight: link.InFlight,
+		CreditStalls: out.stalls.count, Doorbells: link.Doorbells, Failovers: link.Failovers, InFlight: link.InFlight,
 	}
 }

@@ -42,7 +42,7 @@ func (s *Sender) AwaitDeparture() error {
 		return nil
 	}
 	s.link.Push(transport.Now)
-	_ = s.flushes.Await(context.Background(), s.queue, s.mu, func() bool { // the context never ends
+	_ = s.flushes.Await(context.Background(), s.queue.Load(), s.mu, func() bool { // the context never ends
 		return s.link.Stats().Unsent == 0 || s.refusal() != nil
 	})
 	if s.link.Stats().Unsent == 0 {

@@ -16,7 +16,7 @@ type Frame struct {
 	Flags wire.Flags
 	// Confirm asks the link to find out when the peer's device has the frame.
 	Confirm bool
-	// Fence keeps the frame behind the reads that were queued before it.
+	// Fence keeps the frame behind the operations that were queued before it.
 	Fence bool
 	// Lend says that the payload is one view that the Lender accepts, of any length.
 	Lend    bool

@@ -85,6 +85,8 @@ type Handler interface {
 	// Completed gives the outcome of an operation, whose memory has been released. It runs under the
 	// send lock.
 	Completed(op *Operation, err error)
+	// Moved says that a link with several rails now completes on another queue. It runs under the send lock.
+	Moved(*completion.Queue)
 	// Ended says why the link has ended, after its last frame was received. It returns the error
 	// for the operations that are left, and must have ended every call of Remote.Pin. It runs on the
 	// teardown's goroutine, with no lock.
@@ -131,12 +133,14 @@ type Limits struct {
 
 // Stats counts the work of a link.
 type Stats struct {
-	Doorbells   uint64
-	BytesCopied uint64 // of payload that could not be sent in place
-	BytesRead   uint64 // from the peer's memory
+	Doorbells    uint64
+	BytesCopied  uint64 // of payload that could not be sent in place
+	BytesRead    uint64 // from the peer's memory
+	BytesWritten uint64 // to it, on a queue pair
 	// Trickled counts the bytes that arrived without completing their frame or operation.
-	Trickled uint64
-	InFlight int    // requests
-	Unsent   int    // requests that are still in this process
-	Reported uint32 // the credit that the last trailer returned
+	Trickled  uint64
+	Failovers uint64 // rails that the link has outlived
+	InFlight  int    // requests
+	Unsent    int    // requests that are still in this process
+	Reported  uint32 // the credit that the last trailer returned
 }

@@ -54,6 +54,22 @@ const (
 	KindLoan     // ID: the payload and header are all of a lazy message, which is delivered
 	KindYield    // the sender has gone back to the first credit window
 	KindYielded  // the answer, after which credit frames give the window again
+
+	// These need FeatureRoutes, and are about the rail that they travel on.
+	KindPing          // answer with an Ack
+	KindAck           // Offset: how many numbered frames have arrived
+	KindResume        // ID is the epoch, and Offset the number of the next frame; the payload lists lost rails
+	KindAskKey        // ID: open this exposure on this rail
+	KindKey           // ID, Key: the answer
+	KindForgetKey     // ID: that key has ended
+	KindPrivateOpen   // the payload is a RailEnd that wants to reach the private domain
+	KindPrivateAccept // the answer, a RailEnd
+
+	// These need FeatureRails, and are numbered like the frames of the protocol above.
+	KindRailWant   // the server has bulk data
+	KindRailOpen   // ID; Offset and Length index the client's and the server's candidates; the payload is a RailEnd
+	KindRailAccept // ID; the payload is a RailEnd
+	KindRailDown   // ID: the sender's queue pairs on that rail are gone; the payload says why
 	kindLimit
 )
 
@@ -72,7 +88,8 @@ const (
 	FlagCopy
 	// FlagLast marks the last Piece that answers one Pull.
 	FlagLast
-	// FlagRefused, on a Done, says that the receiver had no memory for a lazy message.
+	// FlagRefused, on a Done, says that the receiver had no memory for a lazy message. On a Key or a
+	// PrivateAccept, it says that the payload is the reason for a refusal.
 	FlagRefused
 	// FlagAhead, on a Pull, leaves the latest offer open. It needs FeaturePullAhead.
 	FlagAhead

@@ -34,6 +34,10 @@ const (
 	FeatureNativeTCP Feature = "native-tcp"
 	// FeatureBareStream makes a stream on the native tcp transport the socket itself.
 	FeatureBareStream Feature = "bare-stream"
+	// FeatureRoutes lets a Grant or an Offer on a NIC have a Route, so that it needs no memory window.
+	FeatureRoutes Feature = "routes"
+	// FeatureRails, with FeatureRoutes, lets a connection use several pairs of NICs.
+	FeatureRails Feature = "rails"
 )
 
 // Features is a set of features.

@@ -40,6 +40,8 @@ type Proposal struct {
 	// Client and Server index the candidates of the two hellos. They matter only on RDMA.
 	Client int `json:"client,omitempty"`
 	Server int `json:"server,omitempty"`
+	// Rails says that the connection may spread over, and move to, other pairs of ports. It needs FeatureRails.
+	Rails bool `json:"rails,omitempty"`
 	// Last says that the handshake fails if this attempt does.
 	Last bool `json:"last,omitempty"`
 }

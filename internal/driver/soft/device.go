@@ -232,6 +232,7 @@ func (d *Device) Port(port uint8) (driver.PortAttr, error) {
 	return driver.PortAttr{
 		State:      state,
 		LinkLayer:  d.model.LinkLayer,
+		Gbps:       d.model.Gbps,
 		MTU:        d.model.MTU,
 		MaxMTU:     maxMTU,
 		MaxMessage: d.model.MaxMessage,

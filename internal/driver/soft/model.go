@@ -16,9 +16,10 @@ type Model struct {
 	// checked against the region under it, as on Soft-RoCE.
 	Attr       driver.DeviceAttr
 	LinkLayer  driver.LinkLayer
-	MTU        int   // at most 4096
-	MaxMessage int64 // at most 2 GiB
-	MaxInline  int   // at most 512
+	Gbps       float64 // that the port reports
+	MTU        int     // at most 4096
+	MaxMessage int64   // at most 2 GiB
+	MaxInline  int     // at most 512
 
 	// PurgeCompletions removes a queue pair's completions when it is reset or destroyed, as mlx5 does.
 	PurgeCompletions bool

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // Remote implements transport.Remote, for reads only. It is as harsh as the seam allows: an invalidation
@@ -24,7 +25,8 @@ type Remote struct {
 
 type exposure uint32
 
-func (e exposure) Key() uint32 { return uint32(e) }
+func (e exposure) Key() uint32       { return uint32(e) }
+func (e exposure) Route() wire.Route { return wire.Route{} }
 
 // A Pin implements transport.Pin.
 type Pin struct {
@@ -46,6 +48,9 @@ func (p *Pin) Close() {
 
 // Abilities implements transport.Remote.
 func (r *Remote) Abilities() transport.Abilities { return transport.Abilities{Reads: true} }
+
+// Slicing implements transport.Remote.
+func (r *Remote) Slicing() transport.Slicing { return transport.SlicingFor(16) }
 
 // CanOffer implements transport.Remote.
 func (r *Remote) CanOffer(mem.View) bool { return r.RefusesOffer == nil || !r.RefusesOffer() }

@@ -224,12 +224,12 @@ func (o *Outbox) answered(value uint64, err error) {
 // finish gives an operation's memory back first, so that whoever learns of the outcome finds it free.
 func (o *Outbox) finish(p *Packet, err error) {
 	p.releaseViews()
-	if p.isOperation() {
-		op := &p.operation
-		op.Length = len(op.Local.Data)
+	if op := &p.operation; op.Local.Block != nil {
 		op.Local.Block.Unref()
 		o.link.handler.Completed(op, err)
-		*op = transport.Operation{}
+	}
+	if p.isOperation() {
+		p.operation, p.local = transport.Operation{}, mem.View{}
 	}
 	o.recycle(p)
 }

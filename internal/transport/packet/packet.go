@@ -19,6 +19,7 @@ type Packet struct {
 	sent     int    // bytes of its head and payload that the medium has taken
 
 	operation transport.Operation // that it asks for
+	local     mem.View            // the part of that operation's memory which this request is for
 	exposure  *exposure           // that it invalidates
 }
 

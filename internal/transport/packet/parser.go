@@ -244,7 +244,7 @@ func (p *Parser) beginOperation(l *Link) error {
 	case h.Kind >= kindAnswer && asked == nil:
 		return wire.Violation("it answered what was not asked")
 	case h.Kind == kindAnswer && asked.Kind == kindRead:
-		into = asked.operation.Local
+		into = asked.local
 	}
 	if h.size != len(into.Data) {
 		return wire.Violation(fmt.Sprintf("packet of kind %d and %d bytes, where %d were due", h.Kind, h.size, len(into.Data)))

@@ -30,11 +30,14 @@ type exposure struct {
 	next        *exposure
 }
 
-func (e *exposure) Key() uint32 { return e.key }
+func (e *exposure) Key() uint32       { return e.key }
+func (e *exposure) Route() wire.Route { return wire.Route{} }
 
 func (r *remote) Abilities() transport.Abilities {
-	return transport.Abilities{Reads: true, Atomics: true}
+	return transport.Abilities{Reads: true, Atomics: true, ReadOnly: true, AnySize: true}
 }
+
+func (r *remote) Slicing() transport.Slicing { return transport.SlicingFor(depth) }
 
 func (r *remote) CanOffer(mem.View) bool { return true }
 
@@ -103,22 +106,37 @@ func (r *remote) closeAll() {
 	r.exposed, r.spare = nil, nil
 }
 
+// Post makes a request of each block. They are answered in order, so the last one completes the operation.
 func (r *remote) Post(op transport.Operation, _ transport.Pin) bool {
+	if op.Blocks == nil {
+		r.request(&op, op.Local, op.Addr).operation = op
+		return true
+	}
+	var last *Packet
+	for _, b := range op.Blocks {
+		last = r.request(&op, mem.View{Block: op.Local.Block, Data: op.Local.Data[b.Local:][:b.Len]}, op.Addr+uint64(b.Remote))
+		last.operation.Op = op.Op
+	}
+	last.operation = op
+	return true
+}
+
+func (r *remote) request(op *transport.Operation, local mem.View, addr uint64) *Packet {
 	p := r.outbox.enqueue(kindRead)
-	p.operation, p.Control = op, wire.Control{Key: op.Key, Addr: op.Addr, Offset: op.Operand, Length: op.Swap}
+	p.local, p.Control = local, wire.Control{Key: op.Key, Addr: addr, Offset: op.Operand, Length: op.Swap}
 	switch op.Op {
 	case driver.OpWrite:
-		op.Local.Block.Ref(1)
-		p.Kind, p.Views = kindWrite, append(p.Views, op.Local)
+		local.Block.Ref(1)
+		p.Kind, p.Views = kindWrite, append(p.Views, local)
 	case driver.OpFetchAdd:
 		p.Kind = kindFetchAdd
 	case driver.OpCompareSwap:
 		p.Kind = kindCompareSwap
 	default:
-		p.Control.Length = uint64(len(op.Local.Data))
+		p.Control.Length = uint64(len(local.Data))
 	}
-	op.Local.Block.Chunk().PostedTo(r.outbox.link.shard.Queue)
-	return true
+	local.Block.Chunk().PostedTo(r.outbox.link.shard.Queue)
+	return p
 }
 
 func (r *remote) Abandon(err error) {

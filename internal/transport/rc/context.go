@@ -52,6 +52,9 @@ func openContext(s *Shard, kind wire.Transport, name string) (*deviceContext, er
 		return nil, fmt.Errorf("open device %s: %w", name, err)
 	}
 	c := &deviceContext{shard: s, transport: kind, name: name, device: device, attr: device.Attr()}
+	if kind == wire.RDMA && s.owner.config.NoWindows {
+		c.attr.Capabilities &^= driver.CapWindows
+	}
 	c.lastID.Store(rand.Uint32())
 	c.events, err = hardware.WatchEvents(device, s.reactor, c.handleEvent, func(err error) {
 		c.retire(fmt.Errorf("device %s: %w", name, err))
@@ -114,6 +117,9 @@ func (c *deviceContext) build() (err error) {
 		return err
 	}
 	c.sizes = sizesFor(c.transport, c.attr, gbps, t.limitFor(c.transport), t.config.Shards)
+	if t.config.NoInline {
+		c.sizes.inline = 0
+	}
 	if c.memory, err = newMemory(c); err != nil {
 		return err
 	}
@@ -137,6 +143,17 @@ func (c *deviceContext) build() (err error) {
 	c.router.poll = c.queue
 	c.undo = append(c.undo, c.queue.Close, c.slots.close)
 	return c.slots.open(c.queue, func(err error) { c.router.Fail(fmt.Errorf("device %s: %w", c.name, err)) })
+}
+
+func (c *deviceContext) allocPD() (driver.PD, error) {
+	pd, err := c.device.AllocPD()
+	if err != nil {
+		return nil, fmt.Errorf("allocate protection domain: %w", err)
+	}
+	if wrap := c.shard.owner.config.Hooks.WrapPD; wrap != nil {
+		pd = wrap(pd)
+	}
+	return pd, nil
 }
 
 // speed is that of a NIC's fastest active port, in Gb/s.

@@ -4,6 +4,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A sourceAddress is the local end of a link's path.
@@ -35,10 +36,11 @@ func (c *deviceContext) handleEvent(event driver.Event) {
 	case driver.EventDeviceFatal, driver.EventCQError, driver.EventSRQError:
 		c.retire(err)
 	case driver.EventPortError:
-		c.abortWhere(err, func(source sourceAddress) bool { return source.port == event.Port })
+		c.portChanged(event.Port, err)
 	case driver.EventGIDChange, driver.EventLIDChange:
 		c.abortMoved(event.Port, err)
 	case driver.EventPortActive:
+		c.portChanged(event.Port, nil)
 	default:
 		return
 	}
@@ -52,10 +54,21 @@ func (c *deviceContext) withLink(qp uint32, visit func(*Link)) {
 	}
 }
 
-func (c *deviceContext) abortWhere(cause error, affected func(sourceAddress) bool) {
+// portChanged leaves the links of a NIC's port to their retries, which outlast a flap.
+func (c *deviceContext) portChanged(port uint8, down error) {
 	c.eachLink(func(l *Link) {
-		if affected(l.source) {
-			l.failure.Abort(transport.Definite, cause)
+		switch {
+		case l.source.port != port:
+			return
+		case down == nil:
+			l.failure.portDown.Store(nil)
+		case c.transport == wire.RDMA:
+			l.failure.portDown.Store(&down)
+		default:
+			l.failure.Abort(transport.Definite, down)
+		}
+		if l.path.PortChanged != nil {
+			l.path.PortChanged(down)
 		}
 	})
 }
@@ -69,5 +82,9 @@ func (c *deviceContext) abortMoved(port uint8, cause error) {
 		present[sourceAddress{port, attr.LID, entry.Index, entry.GID}] = true
 	}
 	known := portErr == nil && tableErr == nil // if not, heartbeats will find the links that this affects
-	c.abortWhere(cause, func(source sourceAddress) bool { return known && source.port == port && !present[source] })
+	c.eachLink(func(l *Link) {
+		if known && l.source.port == port && !present[l.source] {
+			l.failure.Abort(transport.Definite, cause)
+		}
+	})
 }

@@ -1,6 +1,11 @@
 package rc
 
 import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"syscall"
+
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/transport"
@@ -11,6 +16,19 @@ import (
 type failure struct {
 	transport.Failure
 	transport wire.Transport
+	portDown  atomic.Pointer[error] // the event, while the local port is down
+}
+
+// finalCause blames a port that is down for a flushed request or a silent path.
+func (f *failure) finalCause() error {
+	if event := f.portDown.Load(); event != nil {
+		if silence := f.Cause(); errors.Is(silence, syscall.ETIMEDOUT) {
+			f.Abort(transport.Refused, fmt.Errorf("%w, and stayed so: %w", *event, silence))
+		} else {
+			f.Abort(transport.Silence, *event)
+		}
+	}
+	return f.FinalCause()
 }
 
 // requestFailed stops the link, and returns the error for the request itself.

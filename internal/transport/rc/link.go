@@ -27,6 +27,11 @@ type Path struct {
 	Stream bool
 	// BareFrames says that both ends have wire.FeatureBareFrames.
 	BareFrames bool
+	// SendLock, unless it is nil, is shared with the connection's other links.
+	SendLock *sync.Mutex
+	// PortChanged, unless it is nil, is told under the poll lock when the local port goes down, and with a
+	// nil cause when it is back.
+	PortChanged func(cause error)
 }
 
 // A Link is one connection's queue pair. The handshake takes it through these steps:
@@ -55,6 +60,7 @@ type Link struct {
 	setup     sync.Mutex
 	qp        driver.QP // nil once destroyed
 	connected bool
+	fenced    bool // the queue pair was destroyed
 	lifeline  lifeline
 }
 
@@ -137,6 +143,9 @@ func (l *Link) assemble() {
 	}
 
 	q, start := &l.sendQueue, transport.Ticket(l.attach.Start)
+	if q.mu = l.path.SendLock; q.mu == nil {
+		q.mu = new(sync.Mutex)
+	}
 	q.queued, q.posted, q.retired, q.signalled, q.reached = start, start, start, start, start
 	q.depth, q.shared, q.poll = transport.Ticket(c.sizes.sendDepth), c.send, c.queue
 	q.failure, q.remote, q.probe = &l.failure, &l.remote, &l.probe
@@ -153,6 +162,7 @@ func (l *Link) assemble() {
 		queue: q, memory: c.memory, windows: windowSet{closer: &c.memory.closer},
 		exactRegions: hardware.NeedsExactRegion(has), bindsMustLead: hardware.BindsMustLead(has),
 	}
+	l.remote.abilities.ReadOnly = !c.memory.pins
 	if !has.Has(driver.CapWindows) {
 		l.remote.abilities.Windows = fmt.Errorf("device %s has no memory windows: %w", c.name, errors.ErrUnsupported)
 	}
@@ -162,7 +172,7 @@ func (l *Link) assemble() {
 func (l *Link) Parts() transport.Parts {
 	c := l.context
 	return transport.Parts{
-		Link: &l.sendQueue, SendLock: &l.sendQueue.mu, Queue: c.queue, Memory: c.memory, Remote: &l.remote, Limits: c.sizes.limits,
+		Link: &l.sendQueue, SendLock: l.sendQueue.mu, Queue: c.queue, Memory: c.memory, Remote: &l.remote, Limits: c.sizes.limits,
 	}
 }
 

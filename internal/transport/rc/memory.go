@@ -17,6 +17,8 @@ import (
 // implements transport.Memory.
 type memory struct {
 	domain *mem.Domain
+	// strict has the same protection domain, and never relaxes ordering. It is domain itself if that does not either.
+	strict *mem.Domain
 	budget *mem.Budget
 	limit  int
 	pins   bool // the device pins what is registered, as the soft device does not
@@ -53,12 +55,9 @@ func (t *Transport) explainPinning(kind wire.Transport, err error) error {
 
 func newMemory(c *deviceContext) (*memory, error) {
 	t := c.shard.owner
-	pd, err := c.device.AllocPD()
+	pd, err := c.allocPD()
 	if err != nil {
-		return nil, fmt.Errorf("allocate protection domain: %w", err)
-	}
-	if wrap := t.config.Hooks.WrapPD; wrap != nil {
-		pd = wrap(pd)
+		return nil, err
 	}
 	m := &memory{budget: t.pinned, limit: c.sizes.pinned, pins: c.transport == wire.RDMA, plain: c.shard.plain, trimEvery: 1}
 	m.closer.report = t.config.Report
@@ -71,10 +70,12 @@ func newMemory(c *deviceContext) (*memory, error) {
 		access = driver.AccessWindowBind
 	}
 	m.domain = mem.NewPrivateDomain(pd, access, m.budget)
+	m.strict = m.domain
 	pool := mem.PoolConfig{Limit: max(m.limit, MinPinned), Access: driver.AccessLocalWrite, Domain: m.domain}
 	if c.sizes.fast {
 		pool.Arenas, pool.Node, m.trimEvery = true, mem.DeviceNode(c.name), slowTrim
-		if !t.lockLimited { // a writable grant then needs a region of its own
+		if !t.lockLimited && !t.config.StrictOrdering { // memory under a writable grant is then registered twice
+			m.strict = mem.NewPrivateDomain(pd, access, m.budget)
 			m.domain.RelaxOrdering()
 		}
 	}
@@ -115,12 +116,14 @@ func (m *memory) AllocPlain(n int) (*mem.Block, error) { return m.plain.TryGet(n
 
 // Register leaves unregistered what would take over half the budget, or is refused. That is then
 // copied, or pinned an extent at a time.
-func (m *memory) Register(block *mem.Block) {
-	if _, ok := block.Chunk().LKey(m.domain); ok {
+func (m *memory) Register(block *mem.Block) { m.registerIn(m.domain, block) }
+
+func (m *memory) registerIn(domain *mem.Domain, block *mem.Block) {
+	if _, ok := block.Chunk().LKey(domain); ok {
 		return
 	}
 	if !m.pins || block.Chunk().UserOwned() || len(block.Bytes()) <= m.limit/2 {
-		_, _ = block.Chunk().Register(m.domain)
+		_, _ = block.Chunk().Register(domain)
 	}
 }
 
@@ -140,16 +143,16 @@ func (m *memory) copyOut(data []byte, aligned bool) (block *mem.Block, err error
 
 // registerAlone makes a region for one use. If partial, that is as much of the start of data as the
 // memlock limit allows, within reason.
-func (m *memory) registerAlone(data []byte, access driver.Access, partial bool) (region driver.MR, n int, err error) {
+func (m *memory) registerAlone(pd driver.PD, data []byte, access driver.Access, partial bool) (*mem.Pinned, error) {
 	m.closer.flush() // the regions that wait there count against the limit
-	n = len(data)
+	n := len(data)
 	if partial {
 		n = min(n, maxExtentPin)
 	}
 	for {
-		region, err = m.domain.PD().Register(data[:n], access)
+		region, err := m.domain.Pin(pd, data[:n], access)
 		if err == nil || !partial || n/4 < minExtentPin {
-			return region, n, err
+			return region, err
 		}
 		n /= 4
 	}
@@ -166,6 +169,9 @@ func (m *memory) trim(now bool) error {
 // usage is called under the poll lock, or after close.
 func (m *memory) usage() transport.Usage {
 	u := transport.Usage{Registered: m.domain.Registered()}
+	if m.strict != m.domain {
+		u.Registered += m.strict.Registered()
+	}
 	u.AddPool(m.pinned.Stats())
 	u.AddPool(m.arrivals.Stats())
 	m.staging.addUsage(&u)
@@ -175,5 +181,5 @@ func (m *memory) usage() transport.Usage {
 // close leaves mapped the blocks that are still held.
 func (m *memory) close() error {
 	m.closer.wait()
-	return errors.Join(closeRing(m.arrivals), m.staging.close(), m.pinned.Close(), m.domain.Close(), m.domain.PD().Close())
+	return errors.Join(closeRing(m.arrivals), m.staging.close(), m.pinned.Close(), m.strict.Close(), m.domain.Close(), m.domain.PD().Close())
 }

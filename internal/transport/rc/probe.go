@@ -24,6 +24,27 @@ func (p *probe) arrived(q *sendQueue) {
 	p.changed.Broadcast()
 }
 
+// AwaitProbe waits for the peer's probe, which shows that its queue pair is ready for ours.
+func (l *Link) AwaitProbe(ctx context.Context) error {
+	l.sendQueue.mu.Lock()
+	defer l.sendQueue.mu.Unlock()
+	return l.awaitProbe(ctx, func() bool { return true })
+}
+
+// awaitProbe waits, with the send lock, until the peer's probe has come and ready is true.
+func (l *Link) awaitProbe(ctx context.Context, ready func() bool) error {
+	q, p := &l.sendQueue, &l.probe
+	for l.failure.Stopping() || !p.received || !ready() {
+		if p.ended != nil {
+			return p.ended
+		}
+		if p.changed.Wait(ctx, q.poll, q.mu) != nil {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
 // Probe sends the peer its nonce and waits for ours, or else returns the context's cause. On a NIC the
 // frame fills a packet, since a path can pass small packets and drop full ones.
 func (l *Link) Probe(ctx context.Context) error {
@@ -40,13 +61,8 @@ func (l *Link) Probe(ctx context.Context) error {
 	}
 	ticket := f.Ticket
 	q.Push(transport.Now) // the wait below polls
-	for l.failure.Stopping() || !p.received || !q.Reached(ticket) {
-		if p.ended != nil {
-			return p.ended
-		}
-		if p.changed.Wait(ctx, q.poll, &q.mu) != nil {
-			return context.Cause(ctx)
-		}
+	if err := l.awaitProbe(ctx, func() bool { return q.Reached(ticket) }); err != nil {
+		return err
 	}
 	q.Shrink() // the request has room for a packet, which an idle link should not keep
 	return nil

@@ -25,82 +25,15 @@ type remoteAccess struct {
 // Abilities implements transport.Remote.
 func (a *remoteAccess) Abilities() transport.Abilities { return a.abilities }
 
+// Slicing implements transport.Remote.
+func (a *remoteAccess) Slicing() transport.Slicing { return transport.SlicingFor(int(a.queue.depth)) }
+
 // CanOffer refuses read-only memory on a NIC: the kernel pins a region that allows windows for writing.
 func (a *remoteAccess) CanOffer(view mem.View) bool {
-	return a.abilities.Windows == nil && (writable(view) || !a.memory.pins) && a.windows.offers < maxOffers
+	return a.abilities.Windows == nil && (writable(view) || a.abilities.ReadOnly) && a.windows.offers < maxOffers
 }
 
 func writable(view mem.View) bool { return view.Block.Chunk().Access()&driver.AccessLocalWrite != 0 }
-
-// sharedRegion returns the region that view's chunk already has, if a window with these rights may
-// go over it. A peer's writes to a region with relaxed ordering could overtake each other.
-func (a *remoteAccess) sharedRegion(view mem.View, rights driver.Access) driver.MR {
-	chunk := view.Block.Chunk()
-	registration, ok := chunk.Registered(a.memory.domain)
-	if !ok || a.exactRegions || !writable(view) || chunk.Relaxed(a.memory.domain) && rights != driver.AccessRemoteRead {
-		return nil
-	}
-	return registration.MR
-}
-
-// A pin holds what one use of some memory lacked.
-type pin struct {
-	n      int
-	region driver.MR // nil if the chunk's own will do
-	window *window   // nil for the local side of an operation
-	closer *deferredCloser
-}
-
-func (p *pin) Len() int { return p.n }
-
-func (p *pin) Close() {
-	if p.region != nil {
-		p.closer.add(p.region)
-	}
-	if p.window != nil {
-		p.closer.add(&p.window.handle)
-	}
-}
-
-// Pin implements transport.Remote.
-func (a *remoteAccess) Pin(view mem.View, use transport.Use) (_ transport.Pin, err error) {
-	p := &pin{n: len(view.Data), closer: &a.memory.closer}
-	if !use.Partial && (use.Rights == 0 || !a.exactRegions) {
-		a.memory.Register(view.Block)
-	}
-	_, usable := view.Block.Chunk().LKey(a.memory.domain)
-	access := view.Block.Chunk().Access() & driver.AccessLocalWrite
-	if use.Rights != 0 {
-		usable, access = a.sharedRegion(view, use.Rights) != nil, driver.AccessWindowBind
-		if use.Rights != driver.AccessRemoteRead {
-			access |= driver.AccessLocalWrite
-		}
-		if p.window, err = a.getWindow(use, usable); err != nil {
-			return nil, err
-		}
-	}
-	if !usable {
-		if p.region, p.n, err = a.memory.registerAlone(view.Data, access, use.Partial); err != nil {
-			p.Close()
-			return nil, err
-		}
-	}
-	return p, nil
-}
-
-// getWindow makes a new window if the lack of one is all that called for a pin. One may have become
-// spare since, but then the link would stay one short.
-func (a *remoteAccess) getWindow(use transport.Use, lacked bool) (*window, error) {
-	if !lacked || !use.Partial {
-		a.queue.mu.Lock()
-		w := a.windows.takeSpare(use)
-		a.queue.mu.Unlock()
-		if w != nil {
-			return w, nil
-		}
-	}
-	return newWindow(a.memory.domain.PD())
-}
 
 // Expose queues the bind of a window.
 func (a *remoteAccess) Expose(view mem.View, use transport.Use, prepared transport.Pin) transport.Exposure {
@@ -115,9 +48,9 @@ func (a *remoteAccess) Expose(view mem.View, use transport.Use, prepared transpo
 	if w == nil {
 		return nil
 	}
-	w.region, w.ownsRegion = shared, false
+	w.region = shared
 	if pinned && p.region != nil {
-		w.region, w.ownsRegion = p.region, true
+		w.region, w.own = p.region.MR, p.region
 	}
 	a.windows.bind(w, view, use)
 	view.Block.Chunk().PostedTo(a.queue.poll)
@@ -139,28 +72,38 @@ func (a *remoteAccess) Invalidate(e transport.Exposure, done func()) {
 // Post cuts an operation into requests that every device can take. They complete in order, so the last
 // one's completion is that of them all.
 func (a *remoteAccess) Post(op transport.Operation, prepared transport.Pin) bool {
-	chunk := op.Local.Block.Chunk()
-	lkey, usable := chunk.LKey(a.memory.domain)
-	var region driver.MR
-	if p, ok := prepared.(*pin); ok && p.region != nil {
-		region, lkey, usable = p.region, p.region.LKey(), true
+	local := op.Local
+	p, _ := prepared.(*pin)
+	if p != nil && p.bounce != nil {
+		local = mem.View{Block: p.bounce, Data: p.bounce.Bytes()}
 	}
-	if !usable && len(op.Local.Data) > 0 {
+	lkey, usable := local.Block.Chunk().LKey(a.memory.domain)
+	if p != nil && p.region != nil {
+		lkey, usable = p.region.MR.LKey(), true
+	}
+	if !usable && len(local.Data) > 0 {
 		return false
 	}
-	chunk.PostedTo(a.queue.poll)
-	for rest, addr := op.Local.Data, op.Addr; ; {
-		part := rest[:min(len(rest), maxRequest)]
-		r := a.queue.enqueueOther(op.Op)
-		if len(part) > 0 {
-			r.sges = append(r.sges, driver.SGE{Addr: mem.Addr(part), Length: uint32(len(part)), LKey: lkey})
-		}
-		r.remoteAddr, r.remoteKey = addr, op.Key
-		if rest, addr = rest[len(part):], addr+uint64(len(part)); len(rest) == 0 {
-			r.operation, r.region = op, region
-			return true
-		}
+	op.Local.Block.Chunk().PostedTo(a.queue.poll)
+	var last *request
+	for _, b := range op.Blocks {
+		last = a.request(&op, local.Data[b.Local:][:b.Len], lkey, b.Remote)
 	}
+	for offset := 0; op.Blocks == nil && (last == nil || offset < len(local.Data)); offset += maxRequest {
+		last = a.request(&op, local.Data[offset:min(len(local.Data), offset+maxRequest)], lkey, offset)
+		last.Confirm = true // on a slow link, these completions show that the peer is alive
+	}
+	last.Confirm, last.operation, last.pin = true, op, p
+	return true
+}
+
+func (a *remoteAccess) request(op *transport.Operation, local []byte, lkey uint32, offset int) *request {
+	r := a.queue.enqueueOther(op.Op)
+	if len(local) > 0 {
+		r.sges = append(r.sges, driver.SGE{Addr: mem.Addr(local), Length: uint32(len(local)), LKey: lkey})
+	}
+	r.Confirm, r.remoteAddr, r.remoteKey = false, op.Addr+uint64(offset), op.Key
+	return r
 }
 
 // finish ends a request that is not a frame. An operation's memory is given back first, so that
@@ -174,23 +117,40 @@ func (a *remoteAccess) finish(r *request, err error) {
 	if op.Local.Block == nil {
 		return
 	}
-	if r.region != nil {
-		a.memory.closer.add(r.region)
+	if p := r.pin; p != nil {
+		if p.bounce != nil && op.Op == driver.OpRead && err == nil {
+			err = mem.Guard(func() { copyBack(op, p.bounce.Bytes()) })
+		}
+		p.Close()
 	}
-	op.Length = len(op.Local.Data)
 	if op.Op == driver.OpFetchAdd || op.Op == driver.OpCompareSwap {
 		op.Value = binary.NativeEndian.Uint64(op.Local.Data)
 	}
 	op.Local.Block.Unref()
 	a.queue.handler.Completed(op, err)
-	op.Local, op.Future, r.region = mem.View{}, completion.Future{}, nil
+	op.Local, op.Blocks, op.Future, r.pin = mem.View{}, nil, completion.Future{}, nil
+}
+
+// copyBack leaves alone the bytes between an operation's blocks, which others may have written meanwhile.
+func copyBack(op *transport.Operation, bounce []byte) {
+	if op.Blocks == nil {
+		copy(op.Local.Data, bounce)
+	}
+	for _, b := range op.Blocks {
+		copy(op.Local.Data[b.Local:][:b.Len], bounce[b.Local:])
+	}
 }
 
 // Abandon implements transport.Remote.
 func (a *remoteAccess) Abandon(err error) {
+	a.abandon(err, func(op *transport.Operation) bool { return !op.Future.IsZero() })
+}
+
+// abandon reports the chosen operations as failed, and leaves them their memory.
+func (a *remoteAccess) abandon(err error, chosen func(*transport.Operation) bool) {
 	for _, r := range [...]*request{a.queue.inFlight.head, a.queue.waiting.head} {
 		for ; r != nil; r = r.next {
-			if op := &r.operation; !op.Future.IsZero() {
+			if op := &r.operation; chosen(op) {
 				a.queue.handler.Completed(op, err)
 				op.Future = completion.Future{}
 			}

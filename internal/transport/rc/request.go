@@ -27,7 +27,7 @@ type request struct {
 	remoteAddr uint64
 	remoteKey  uint32
 	operation  transport.Operation
-	region     driver.MR // made for the operation alone
+	pin        *pin // of the operation, if it needed one
 	window     *window
 }
 

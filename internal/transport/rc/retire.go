@@ -62,8 +62,12 @@ func (q *sendQueue) finish(r *request, err error) {
 			q.framer.unstage(r)
 		}
 	} else {
-		if r.op == driver.OpRead && err == nil && len(r.sges) > 0 {
-			q.bytesRead += uint64(r.sges[0].Length)
+		if err == nil && len(r.sges) > 0 {
+			if r.op == driver.OpRead {
+				q.bytesRead += uint64(r.sges[0].Length)
+			} else {
+				q.bytesWritten += uint64(r.sges[0].Length)
+			}
 		}
 		q.remote.finish(r, err)
 	}
@@ -89,7 +93,7 @@ func (q *sendQueue) abandon(cause error, destroyed bool) {
 		q.releaseViews()
 		q.shared.entries.give(int(q.posted - q.retired))
 	} else {
-		q.remote.Abandon(cause)
+		q.remote.abandon(cause, func(op *transport.Operation) bool { return op.Local.Block != nil })
 		q.inFlight, q.waiting = requestList{}, requestList{}
 	}
 	q.queued, q.posted, q.abandonErr = q.retired, q.retired, cause

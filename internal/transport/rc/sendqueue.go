@@ -36,23 +36,23 @@ const (
 //
 //	retired <= signalled <= posted <= queued, modulo 2^32
 type sendQueue struct {
-	mu sync.Mutex // the send lock
+	mu *sync.Mutex // the send lock
 
-	queued, posted, retired transport.Ticket
-	signalled               transport.Ticket // the last request that will be reported
-	reached                 transport.Ticket // the last that has succeeded
-	depth                   transport.Ticket
-	stall                   stall
-	backlog                 bool        // it is counted among the completion queue's sleepers
-	waiting                 requestList // queued and not posted
-	inFlight                requestList // posted, and holding something
-	spare                   requestCache
-	coalescer               coalescer
-	framer                  framer
-	released                []mem.View // room for the views of one run of completions
-	doorbells, bytesRead    uint64
-	bytesDelivered          uint64
-	abandonErr              error // for operations, once the link has ended
+	queued, posted, retired      transport.Ticket
+	signalled                    transport.Ticket // the last request that will be reported
+	reached                      transport.Ticket // the last that has succeeded
+	depth                        transport.Ticket
+	stall                        stall
+	backlog                      bool        // it is counted among the completion queue's sleepers
+	waiting                      requestList // queued and not posted
+	inFlight                     requestList // posted, and holding something
+	spare                        requestCache
+	coalescer                    coalescer
+	framer                       framer
+	released                     []mem.View // room for the views of one run of completions
+	doorbells, bytesRead         uint64
+	bytesDelivered, bytesWritten uint64
+	abandonErr                   error // for operations, once the link has ended
 
 	shared  *sendResources
 	poll    *completion.Queue
@@ -112,8 +112,8 @@ func (q *sendQueue) Abort(sign transport.Certainty, cause error) { q.failure.Abo
 // Stats implements transport.Link.
 func (q *sendQueue) Stats() transport.Stats {
 	return transport.Stats{
-		Doorbells: q.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, InFlight: int(q.posted - q.retired),
-		Unsent: int(q.queued - q.posted), Reported: q.framer.reported,
+		Doorbells: q.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, BytesWritten: q.bytesWritten,
+		InFlight: int(q.posted - q.retired), Unsent: int(q.queued - q.posted), Reported: q.framer.reported,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -114,12 +115,12 @@ func (s *Shard) eachContext(visit func(*deviceContext)) {
 	}
 }
 
-// Register pins a user's region on the devices in use. Running into the memlock limit is no error:
-// the region is then pinned piece by piece, or copied.
+// Register pins a user's region on the devices in use. It is no error if that runs into the memlock limit,
+// or if the kernel will not pin such memory: the region is then pinned piece by piece, or copied.
 func (s *Shard) Register(region *mem.Region) (err error) {
 	s.eachContext(func(c *deviceContext) {
 		_, refusal := region.Chunk().Register(c.memory.domain)
-		if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && !errors.Is(refusal, net.ErrClosed) {
+		if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && !errors.Is(refusal, net.ErrClosed) && !errors.Is(refusal, syscall.EFAULT) {
 			err = errors.Join(err, refusal)
 		}
 	})

@@ -41,7 +41,7 @@ func (l *Link) quiesce() (cause error) {
 	}
 	c.queue.Drain()
 	c.events.Read()
-	cause = l.failure.FinalCause()
+	cause = l.failure.finalCause()
 	c.router.remove(l)
 	return cause
 }
@@ -57,7 +57,7 @@ func (l *Link) destroy(cause, abandoned error) {
 	if destroyErr != nil {
 		destroyErr = fmt.Errorf("destroy queue pair: %w", destroyErr)
 	}
-	l.qp = nil
+	l.qp, l.fenced = nil, destroyErr == nil
 	t.config.Report(errors.Join(windowErr, destroyErr, l.lifeline.close()))
 
 	q := &l.sendQueue

@@ -34,7 +34,7 @@ func TestAQueuePairThatCannotBeStoppedKeepsItsMemoryAndFailsItsFutures(t *testin
 	a.Link.Abort(transport.Definite, cause)
 
 	require.Equal(t, cause, a.AwaitFreed())
-	require.Equal(t, transporttest.Outcome{Number: number, HadFuture: true, Err: transporttest.ErrLeftover}, a.NextOutcome())
+	require.Equal(t, transporttest.Outcome{Number: number, HadFuture: true, Length: 5000, Err: transporttest.ErrLeftover}, a.NextOutcome())
 	require.ErrorIs(t, n.takeReported(), syscall.EIO)
 	a.Push(transport.Now, func() { a.Link.Next(wire.KindCredit, 0) })
 	require.Equal(t, 2, a.Held(), "the device may still reach both")

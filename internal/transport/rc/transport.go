@@ -26,8 +26,11 @@ type Config struct {
 	Waiting                    completion.Waiting
 	PeerTimeout                time.Duration
 	TrafficClass, ServiceLevel uint8
-	Hooks                      hooks.Set
-	Logger                     *slog.Logger
+	// These make a NIC play a lesser one.
+	NoWindows, NoInline, StrictOrdering bool
+
+	Hooks  hooks.Set
+	Logger *slog.Logger
 	// Report is told of each failure to free something, for which no caller waits. It may not block.
 	Report func(error)
 }

@@ -5,6 +5,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A window is a type 2 memory window, and the bytes that it opens to the peer while it is bound. It
@@ -14,9 +15,9 @@ type window struct {
 
 	key         uint32
 	use         transport.Use
-	view        mem.View  // with a reference of its own
-	region      driver.MR // under the window
-	ownsRegion  bool      // the region was made for this bind
+	view        mem.View    // with a reference of its own
+	region      driver.MR   // under the window
+	own         *mem.Pinned // that region, if it was made for this bind
 	invalidated func()
 	place       int // in its set's bound windows
 }
@@ -32,6 +33,9 @@ func newWindow(pd driver.PD) (*window, error) {
 // Key is what the peer reaches the memory with.
 func (w *window) Key() uint32 { return w.key }
 
+// Route implements transport.Exposure.
+func (w *window) Route() wire.Route { return wire.Route{} }
+
 func (w *window) describeBind(wr *driver.SendWR) {
 	w.handle.DescribeBind(wr, w.key, w.region, mem.Addr(w.view.Data), len(w.view.Data), w.use.Rights)
 }
@@ -42,8 +46,8 @@ func (w *window) close() error {
 		return err
 	}
 	defer w.view.Block.Unref()
-	if w.ownsRegion {
-		return w.region.Close()
+	if w.own != nil {
+		return w.own.Close()
 	}
 	return nil
 }
@@ -89,12 +93,12 @@ func (s *windowSet) unbind(w *window) {
 	if w.use.Partial {
 		s.offers--
 	}
-	if w.ownsRegion {
-		s.closer.add(w.region)
+	if w.own != nil {
+		s.closer.add(w.own)
 	}
 	w.view.Block.Unref()
 	invalidated := w.invalidated
-	w.view, w.region, w.invalidated = mem.View{}, nil, nil
+	w.view, w.region, w.own, w.invalidated = mem.View{}, nil, nil, nil
 	s.spare = append(s.spare, w)
 	if invalidated != nil {
 		invalidated()

@@ -33,7 +33,7 @@ var (
 
 // At returns an operation on the start of the peer's exposed view.
 func At(op driver.Op, local, exposed mem.View, exposure transport.Exposure) transport.Operation {
-	return transport.Operation{Op: op, Local: local, Addr: mem.Addr(exposed.Data), Key: exposure.Key()}
+	return transport.Operation{Op: op, Local: local, Addr: mem.Addr(exposed.Data), Key: exposure.Key(), Route: exposure.Route()}
 }
 
 // borrow is Foreign for a view that the case keeps to its end.
@@ -44,7 +44,8 @@ func (e *End) borrow(data []byte) mem.View {
 }
 
 func readsAndWrites(t *testing.T, a, b *End) {
-	require.Equal(t, transport.Abilities{Reads: true, Atomics: true}, locked(a, a.Remote.Abilities))
+	can := locked(a, a.Remote.Abilities)
+	require.True(t, can.Reads && can.Atomics && can.Windows == nil, "%+v", can)
 	var read uint64
 	for n, size := range []int{1, 4097, 1<<20 + 1} {
 		target, local := b.Foreign(Pattern(n, size)), a.Foreign(make([]byte, size))

@@ -104,9 +104,11 @@ func (r *recorder) Progress() {
 	r.notify()
 }
 
+func (r *recorder) Moved(*completion.Queue) {}
+
 func (r *recorder) Completed(op *transport.Operation, err error) {
 	r.checkLocked("Completed")
-	r.outcomes = append(r.outcomes, Outcome{op.Message, !op.Future.IsZero(), op.Length, op.Value, err})
+	r.outcomes = append(r.outcomes, Outcome{op.Message, !op.Future.IsZero(), op.Size(), op.Value, err})
 	if !op.Future.IsZero() {
 		op.Future.ResolveWith(completion.Result{Err: err})
 		op.Future.Discard()

@@ -1,0 +1,143 @@
+package bond
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/transport/rc"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// A binding opens an exposure on one rail, by a memory window or by a region of the private domain. While it
+// has neither, it is being pinned.
+type binding struct {
+	exposure *exposure
+	rail     *rail
+	window   transport.Exposure
+	region   *rc.Region
+	asked    bool // the peer keeps its key until it is told to forget it
+}
+
+func (b *binding) key() uint32 {
+	if b.region != nil {
+		return b.region.Key()
+	}
+	return b.window.Key()
+}
+
+// open takes the pin, which may be nil. It reports false if it needs one.
+func (b *binding) open(p *pin) bool {
+	defer p.used()
+	e := b.exposure
+	if e.route.Private {
+		b.region, _ = p.unwrap().(*rc.Region)
+		return b.region != nil
+	}
+	b.window = b.rail.main.parts.Remote.Expose(e.view, e.use, p.unwrap())
+	b.rail.due = true
+	return b.window != nil
+}
+
+// close leaves a binding of a lost rail to dropAll, and one that is being pinned to pinLater.
+func (b *binding) close() {
+	r, exposed := b.rail, &b.rail.bond.exposed
+	switch {
+	case r.state >= railLost:
+		return
+	case b.window != nil:
+		r.main.parts.Remote.Invalidate(b.window, func() { exposed.unbind(b) })
+		r.due = true
+	case b.region != nil:
+		var err error
+		r.later(func() { err = b.region.Revoke() }, func() {
+			if err != nil {
+				r.bond.abort(transport.Definite, err)
+			} else {
+				exposed.unbind(b)
+			}
+		})
+	default:
+		return
+	}
+	if b.asked {
+		r.control(wire.KindForgetKey, wire.Control{ID: b.exposure.route.Exposure})
+	}
+}
+
+// bindings answers the peer's requests for keys on one rail.
+type bindings struct{ rail *rail }
+
+var (
+	errNoWindow     = errors.New("its NIC on this rail cannot bind a memory window there")
+	errPartlyPinned = errors.New("its memlock limit does not allow that")
+	errClosed       = errors.New("it has closed that memory")
+)
+
+func (s *bindings) ask(f *wire.Frame) error {
+	r := s.rail
+	e := r.bond.exposed.byID[f.ID]
+	switch {
+	case e == nil || e.closing:
+		r.refuse(wire.KindKey, f.ID, errClosed)
+		return nil
+	case slices.ContainsFunc(e.bindings, func(b *binding) bool { return b.rail == r }):
+		return outOfTurn(f)
+	case !e.route.Private && !r.link.CanBind(e.view):
+		r.refuse(wire.KindKey, f.ID, errNoWindow)
+		return nil
+	}
+	b := &binding{exposure: e, rail: r, asked: true}
+	e.bindings = append(e.bindings, b)
+	if b.open(nil) {
+		b.answer()
+	} else {
+		b.pinLater()
+	}
+	return nil
+}
+
+// answer follows the bind on its queue pair, so the key works when it arrives.
+func (b *binding) answer() {
+	b.rail.control(wire.KindKey, wire.Control{ID: b.exposure.route.Exposure, Key: b.key()})
+}
+
+func (b *binding) pinLater() {
+	r, e := b.rail, b.exposure
+	p, err := r.beginPin()
+	if err != nil {
+		return
+	}
+	r.later(func() {
+		if !e.route.Private && e.use.Partial { // the next message from that memory then needs no pin
+			r.main.parts.Memory.Register(e.view.Block)
+		}
+		err = p.fill(e.view, e.use, e.route.Private)
+	}, func() {
+		switch {
+		case err != nil:
+			p = nil
+		case r.state >= railLost || e.closing:
+			err = errClosed
+		case p.Len() < len(e.view.Data):
+			err = errPartlyPinned
+		default:
+			b.open(p)
+			b.answer()
+			return
+		}
+		p.Close()
+		r.refuse(wire.KindKey, e.route.Exposure, err)
+		r.bond.exposed.unbind(b)
+	})
+}
+
+// dropAll is called once the rail has been freed, and its windows and regions with it.
+func (s *bindings) dropAll() {
+	exposed := &s.rail.bond.exposed
+	for _, e := range exposed.byID {
+		if i := slices.IndexFunc(e.bindings, func(b *binding) bool { return b.rail == s.rail }); i >= 0 {
+			exposed.unbind(e.bindings[i])
+		}
+	}
+}

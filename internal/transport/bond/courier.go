@@ -1,0 +1,174 @@
+package bond
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/verbena-rdma/verbena/internal/completion"
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
+)
+
+// A courier posts the jobs that are assigned to its rail, in order. It first gets what each lacks there: the
+// peer's key, the queue pair to the peer's private domain, and a pin of the local memory.
+type courier struct {
+	rail        *rail
+	waiting     queue[*job]
+	stranded    []*job
+	jobs, bytes int // that wait or are posted
+	pinning     bool
+	keys        map[uint32]peerKey // by exposure
+}
+
+// A peerKey is one that we have asked for.
+type peerKey struct {
+	value uint32
+	known bool
+}
+
+func (c *courier) take(j *job) {
+	r := c.rail
+	j.state, j.rail = assigned, r
+	c.waiting.push(j)
+	c.jobs++
+	c.bytes += j.size
+	r.due = true
+	c.key(j) // so that the keys of several jobs are on their way at once
+	r.bond.watchdog.arm()
+}
+
+func (c *courier) forget(j *job) {
+	c.jobs--
+	c.bytes -= j.size
+}
+
+// expectsKey reports whether the job's key has come, or been asked for.
+func (c *courier) expectsKey(j *job) bool {
+	route := &j.op.Route
+	if route.Exposure == 0 || route.Rail == c.rail.id {
+		return true
+	}
+	_, asked := c.keys[route.Exposure]
+	return asked
+}
+
+// key asks for the job's key if need be.
+func (c *courier) key(j *job) (value uint32, known bool) {
+	route := &j.op.Route
+	if route.Exposure == 0 || route.Rail == c.rail.id {
+		return j.op.Key, true
+	}
+	key, asked := c.keys[route.Exposure]
+	if !asked {
+		if c.keys == nil {
+			c.keys = map[uint32]peerKey{}
+		}
+		if c.keys[route.Exposure] = key; len(c.keys) > maxKeys {
+			c.rail.bond.violation("it does not end its keys")
+		}
+		c.rail.control(wire.KindAskKey, wire.Control{ID: route.Exposure})
+	}
+	return key.value, key.known
+}
+
+func (c *courier) receiveKey(f *wire.Frame) error {
+	key, asked := c.keys[f.ID]
+	switch c.rail.due = true; {
+	case !asked || f.Kind == wire.KindKey && key.known:
+		return outOfTurn(f)
+	case f.Kind == wire.KindKey && f.Flags&wire.FlagRefused == 0:
+		c.keys[f.ID] = peerKey{f.Key, true}
+	default:
+		delete(c.keys, f.ID)
+		c.refuse(peersRefusal(f), func(j *job) bool { return j.op.Route.Exposure == f.ID })
+	}
+	return nil
+}
+
+func peersRefusal(f *wire.Frame) error {
+	if len(f.Payload) == 0 {
+		return errors.New("the peer has closed that memory")
+	}
+	return fmt.Errorf("the peer cannot open that memory: %s", wire.Reason(string(f.Payload)))
+}
+
+// refuse gives back the waiting jobs that this rail cannot carry.
+func (c *courier) refuse(cause error, chosen func(*job) bool) {
+	for range c.waiting.len() {
+		j := c.waiting.pop()
+		if !chosen(j) {
+			c.waiting.push(j)
+			continue
+		}
+		j.refusedBy, j.refusal = append(j.refusedBy, c.rail), cause
+		c.forget(j)
+		c.rail.bond.rails.takeBack(j)
+	}
+}
+
+func (c *courier) post() {
+	for c.waiting.len() > 0 && !c.pinning {
+		j, lane := c.waiting.at(0), &c.rail.main
+		if j.op.Route.Private {
+			if lane = c.rail.private.lane(); lane == nil {
+				return
+			}
+		}
+		op := j.op
+		var known bool
+		if op.Key, known = c.key(j); !known {
+			return
+		}
+		op.Future, op.Route.Exposure = completion.Future{}, 1 // which tells lane.Completed that it is a job's
+		op.Local.Block.Ref(1)
+		if !lane.parts.Remote.Post(op, j.pin.unwrap()) {
+			op.Local.Block.Unref()
+			c.pinLater(j)
+			return
+		}
+		j.pin.used()
+		j.state, j.pin = posted, nil
+		lane.posted.push(c.waiting.pop())
+	}
+}
+
+// pinLater leaves the job first in the queue, unless the rail is lost or the job is refused meanwhile.
+func (c *courier) pinLater(j *job) {
+	r, view := c.rail, j.op.Local
+	p, err := r.beginPin()
+	if err != nil {
+		return
+	}
+	c.pinning = true
+	view.Block.Ref(1)
+	r.later(func() { err = p.fill(view, transport.Use{}, false) }, func() {
+		defer view.Block.Unref()
+		c.pinning = false
+		var first *job
+		if c.waiting.len() > 0 && sameView(c.waiting.at(0).op.Local, view) {
+			first = c.waiting.at(0)
+		}
+		switch {
+		case err != nil:
+			c.refuse(err, func(j *job) bool { return j == first })
+		case first != nil && first.pin == nil:
+			first.pin = p
+		default:
+			p.Close()
+		}
+	})
+}
+
+// giveBack frees the jobs that a lost rail has not posted.
+func (c *courier) giveBack() {
+	for c.waiting.len() > 0 {
+		j := c.waiting.pop()
+		c.forget(j)
+		c.rail.bond.rails.takeBack(j)
+	}
+}
+
+func sameView(a, b mem.View) bool {
+	return a.Block == b.Block && mem.Addr(a.Data) == mem.Addr(b.Data) && len(a.Data) == len(b.Data)
+}

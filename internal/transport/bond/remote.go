@@ -1,0 +1,111 @@
+package bond
+
+import (
+	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/transport"
+)
+
+// remote is the bond as a transport.Remote.
+type remote Bond
+
+func (a *remote) Abilities() transport.Abilities { return (*Bond)(a).abilities() }
+
+// abilities are the first rail's, which the opener makes sure that the others have too.
+func (b *Bond) abilities() transport.Abilities {
+	can := b.firstRemote.Abilities()
+	return transport.Abilities{Reads: can.Reads, Atomics: can.Atomics, ReadOnly: true, AnySize: true}
+}
+
+func (a *remote) Slicing() transport.Slicing {
+	slicing := a.rails.carrier.main.parts.Remote.Slicing()
+	if a.config.Movable {
+		// Slices are reported in order, so some wait for a slower one. The last rail's share covers those.
+		slicing.InFlight *= spareSlices * len(a.rails.all)
+		slicing.Spread = true
+	}
+	return slicing
+}
+
+func (a *remote) CanOffer(view mem.View) bool {
+	if r := a.rails.carrier; r.link.CanBind(view) {
+		return r.main.parts.Remote.CanOffer(view)
+	}
+	return a.exposed.privateOffers < maxPrivateOffers
+}
+
+// Pin prepares the carrier. Other rails pin what they need by themselves.
+func (a *remote) Pin(view mem.View, use transport.Use) (transport.Pin, error) {
+	for {
+		a.mu.Lock()
+		r := a.rails.carrier
+		p, err := r.beginPin()
+		a.mu.Unlock()
+		if err != nil {
+			return nil, err
+		}
+		if err = p.fill(view, use, use.Rights != 0 && !r.link.CanBind(view)); err == nil {
+			return p, nil
+		}
+		a.mu.Lock()
+		moved := r != a.rails.carrier
+		a.mu.Unlock()
+		if !moved {
+			return nil, err
+		}
+	}
+}
+
+func (a *remote) Expose(view mem.View, use transport.Use, prepared transport.Pin) transport.Exposure {
+	p, _ := prepared.(*pin)
+	r := a.rails.carrier
+	private := p != nil && p.private || p == nil && !r.link.CanBind(view)
+	if !a.config.Movable && !private {
+		defer p.used()
+		return r.main.parts.Remote.Expose(view, use, p.unwrap())
+	}
+	if e := a.exposed.open(view, use, private, p); e != nil {
+		return e
+	}
+	return nil
+}
+
+func (a *remote) Invalidate(exposed transport.Exposure, done func()) {
+	if e, ours := exposed.(*exposure); ours {
+		a.exposed.close(e, done)
+	} else {
+		a.rails.carrier.main.parts.Remote.Invalidate(exposed, done)
+	}
+}
+
+func (a *remote) Post(op transport.Operation, prepared transport.Pin) bool {
+	p, _ := prepared.(*pin)
+	r, routed := a.rails.carrier, op.Route.Exposure != 0
+	if a.direct != nil && !routed {
+		defer p.used()
+		return r.main.parts.Remote.Post(op, p.unwrap())
+	}
+	if p == nil && !r.link.Registered(op.Local) {
+		return false
+	}
+	if a.config.Movable && !routed {
+		(*Bond)(a).violation("it opened memory without a route")
+	}
+	if a.direct != nil {
+		a.replay.takeOver()
+		a.direct = nil
+	}
+	j := newJob(&op, p)
+	if op.Bulk() {
+		a.bulk.add(j)
+	} else {
+		a.ordered.addJob(j)
+	}
+	return true
+}
+
+func (a *remote) Abandon(err error) {
+	if !a.config.Movable {
+		a.rails.carrier.main.parts.Remote.Abandon(err)
+	}
+	a.ordered.abandonFutures(err)
+}

@@ -1,0 +1,30 @@
+package bond
+
+const (
+	// maxRails bounds the rails that a peer can make us hold, those that are ending included.
+	maxRails = 32
+	// maxKeys and maxKept bound the keys and the frames that it can make us keep.
+	maxKeys, maxKept = 1 << 14, 1 << 16
+	// maxPrivateOffers bounds the regions that its Pulls can make us register.
+	maxPrivateOffers = 1024
+
+	// A receiver confirms frames unasked once this many, or this many bytes, have arrived.
+	ackFrames, ackBytes = 64, 256 << 10
+	// A sender waits once this many are unconfirmed. Both are well above any credit window's worth.
+	keptFrames, keptBytes = 1 << 14, 64 << 20
+	// maxHeld is how many frames and operations the sequencer takes before senders wait.
+	maxHeld = 128
+
+	// spareSlices is how many times the carrier's share of slices another rail takes. No message waits behind
+	// those, and no caller polls for them, so they must last until the reactor has woken.
+	spareSlices = 2
+	// A rail that is slowRatio times slower than the fastest takes no bulk data, since each slice on it would
+	// hold up the rest. It only stands by.
+	slowRatio = 4.5
+
+	// patiences is how many of the watchdog's periods make up Config.PeerTimeout.
+	patiences = 32
+	// After a failure a pair of ports rests for one period, and twice as long after each further one. These
+	// bound the doubling, for a pair that has worked and for one that never has.
+	maxRestShift, maxFruitlessRestShift = 5, 8
+)
