@@ -69,7 +69,7 @@ func awaiter(t *testing.T) func(cq.Future, error) cq.Completion {
 }
 
 func TestGrantAllowsReadsWritesAndAtomics(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachWayToGrant(t, func(t *testing.T, config Config) {
 		client, server := pair(t, config)
 		ctx, await := testContext(t), awaiter(t)
 		local, remote, g := granted(t, client, server, AllowRead|AllowWrite|AllowAtomic)
@@ -98,7 +98,7 @@ func TestGrantAllowsReadsWritesAndAtomics(t *testing.T) {
 }
 
 func TestGrantOfOwnMemoryIsReadIntoOwnMemory(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachWayToGrant(t, func(t *testing.T, config Config) {
 		const size = 3<<20 + 17
 		from, into := mapMemory(t, size), mapMemory(t, size)
 		noise.Fill(from, 1)
@@ -129,7 +129,7 @@ func TestGrantOfOwnMemoryIsReadIntoOwnMemory(t *testing.T) {
 }
 
 func TestGrantMistakesAreRefusedBeforeThePost(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachWayToGrant(t, func(t *testing.T, config Config) {
 		ep, ln, ctx := open(t, config), listen(t, open(t, config)), testContext(t)
 		client, server := connect(t, ep, ln)
 		other, _ := connect(t, ep, ln)
@@ -168,7 +168,7 @@ func TestGrantMistakesAreRefusedBeforeThePost(t *testing.T) {
 }
 
 func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachWayToGrant(t, func(t *testing.T, config Config) {
 		ep, ln, ctx := open(t, config), listen(t, open(t, config)), testContext(t)
 		bystander, bystanderPeer := connect(t, ep, ln)
 		for name, test := range map[string]struct {
@@ -192,7 +192,7 @@ func TestGrantHoldsAgainstAPeerThatBreaksTheRules(t *testing.T) {
 				if test.stranger {
 					client, server = connectRogue(t, ep, ln)
 				}
-				_, err := client.writeUnchecked(t, local, held.Addr+uint64(test.shift), held.Key).Wait(ctx)
+				_, err := client.writeUnchecked(t, local, held.Addr+uint64(test.shift), held.Key, wire.ParseRoute(held.Payload)).Wait(ctx)
 				failure, ok := errors.AsType[*cq.Error](err)
 				require.True(t, ok, "%v", err)
 				require.Equal(t, cq.RemoteAccess, failure.Status)
@@ -216,7 +216,7 @@ func TestMemoryWithRemoteRightsElsewhereHasNoneOnAChannel(t *testing.T) {
 		require.NoError(t, server.ep.shards[0].rc.Register(region))
 		local := alloc(t, client.Conn, 1, 100)
 		defer local.Release()
-		_, err = client.writeUnchecked(t, local, mem.Addr(memory), spy.keyOf(t, memory)).Wait(testContext(t))
+		_, err = client.writeUnchecked(t, local, mem.Addr(memory), spy.keyOf(t, memory), wire.Route{}).Wait(testContext(t))
 		require.ErrorContains(t, err, "remote access error")
 		require.Equal(t, make([]byte, 4096), memory)
 	})

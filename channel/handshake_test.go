@@ -67,7 +67,7 @@ func TestOneListenerServesEveryTransportAndSaysWhy(t *testing.T) {
 }
 
 func TestAnEndpointThatSpeaksOnlyVersion1ConnectsBothWays(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		var sent tap
 		current := open(t, config)
 		config.NetDial, config.testHooks = sent.dial, hooked(&hooks.Set{MaxVersion: wire.Version1})

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(playRole(role))
 	}
-	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_SPIN", "VERBENA_SHM_DIR", "VERBENA_SHM_USERS"} {
+	for _, name := range []string{"VERBENA_TRANSPORT", "VERBENA_DEVICE", "VERBENA_DISABLE", "VERBENA_SPIN", "VERBENA_SHM_DIR", "VERBENA_SHM_USERS"} {
 		_ = os.Unsetenv(name)
 	}
 	goleak.VerifyTestMain(m)
@@ -49,10 +49,45 @@ func testTransports() []Transport {
 	return []Transport{SHM, TCP}
 }
 
-// eachTransport runs a test on each transport, and on queue pairs of the soft device.
-func eachTransport(t *testing.T, test func(t *testing.T, config Config)) {
+// eachSingleLink runs a test on each transport, and on queue pairs of the soft device.
+func eachSingleLink(t *testing.T, test func(t *testing.T, config Config)) {
 	eachNativeTransport(t, test)
 	eachQueuePair(t, test)
+}
+
+// eachTransport also runs it on two played NICs.
+func eachTransport(t *testing.T, test func(t *testing.T, config Config)) {
+	eachSingleLink(t, test)
+	if !realRDMA {
+		runOn(t, "rails", onNICs(newNICs(2)), test)
+	}
+}
+
+// eachWayToGrant is eachTransport, and also NICs with and without memory windows.
+func eachWayToGrant(t *testing.T, test func(t *testing.T, config Config)) {
+	eachTransport(t, test)
+	if realRDMA {
+		runOn(t, "no windows", Config{Transport: RDMA, Disable: "windows"}, test)
+		return
+	}
+	runOn(t, "one NIC", onNICs(newNICs(1)), test)
+	for name, nics := range map[string]int{"no windows": 1, "rails without windows": 2} {
+		config := onNICs(newNICs(nics))
+		config.Disable = "windows"
+		runOn(t, name, config, test)
+	}
+}
+
+func newNICs(n int) soft.Host {
+	nics := make([]*soft.Faults, n)
+	for i := range nics {
+		nics[i] = new(soft.Faults)
+	}
+	return soft.NewHost(nics...)
+}
+
+func onNICs(nics soft.Host) Config {
+	return Config{Transport: RDMA, testHooks: hooked(&hooks.Set{RDMA: nics})}
 }
 
 func eachNativeTransport(t *testing.T, test func(t *testing.T, config Config)) {

@@ -112,7 +112,7 @@ func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 	if longRun {
 		size = MaxMessageSize
 	}
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		config.PeerTimeout = time.Hour // its ticks are then too few to matter
 		client, server := pair(t, config)
 		before := client.ep.Stats().MappedBytes + server.ep.Stats().MappedBytes

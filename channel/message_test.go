@@ -125,7 +125,7 @@ func TestHeaderAndSeveralBuffersMakeOneMessage(t *testing.T) {
 }
 
 func TestOnePayloadGoesToSeveralPeers(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		// The second connection is on another reactor, device and transport.
 		ep, ctx := open(t, Config{Reactors: 2}), testContext(t)
 		var clients, servers []*Conn

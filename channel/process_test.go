@@ -120,7 +120,7 @@ func exchange(ctx context.Context, c *Conn) error {
 }
 
 func TestTwoProcessesExchangeFromManyGoroutines(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		for _, spin := range []string{"", "0"} {
 			t.Run("spin="+spin, func(t *testing.T) {
 				t.Setenv("VERBENA_SPIN", spin)
@@ -143,7 +143,7 @@ func partingSize(i int) int {
 }
 
 func TestAcceptedMessagesArriveThoughTheSenderExits(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		peer, c := startPeer(t, "leave", listen(t, open(t, config)), config.Transport)
 		require.NoError(t, peer.Wait())
 		<-c.Done()
@@ -185,7 +185,7 @@ func holdIdle(ctx context.Context, ep *Endpoint, first *Conn) error {
 }
 
 func TestKilledPeerIsAnErrorAndNotAnEnd(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		peer, c := startPeer(t, "idle", listen(t, open(t, config)), config.Transport)
 		require.NoError(t, peer.Process.Kill())
 		_, err := c.Recv(testContext(t))
@@ -224,7 +224,7 @@ func TestIdleConnectionsCostOneDescriptorAndNoGoroutine(t *testing.T) {
 	if longRun {
 		n = 10_000
 	}
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		config.MaxHandshakes = 4 // far fewer than dial at once
 		ep := open(t, config)
 		ln := listen(t, ep)
@@ -263,7 +263,7 @@ func kernelResources(t *testing.T) string {
 }
 
 func TestCloseLeavesNothing(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		fds, mappings := countFDs(t), deviceMappings(t)
 		var idle string
 		if config.Transport == RDMA {

@@ -33,7 +33,7 @@ type rogueConn struct {
 	extraWindow int
 
 	mu      sync.Mutex
-	frames  []wire.Frame // without their bytes
+	frames  []wire.Frame // without the bytes of messages
 	arrival completion.Cond
 }
 
@@ -81,7 +81,11 @@ func (h rogueHandler) Receive(frames []transport.Arrival) {
 		if deaf && f.Block != nil {
 			f.Block.Unref()
 		}
-		c.frames = append(c.frames, wire.Frame{Trailer: f.Trailer, Control: f.Control})
+		seen := wire.Frame{Trailer: f.Trailer, Control: f.Control}
+		if f.Kind == wire.KindGrant {
+			seen.Payload = slices.Clone(f.Payload)
+		}
+		c.frames = append(c.frames, seen)
 	}
 	c.arrival.Broadcast()
 }
@@ -118,9 +122,9 @@ func (c *rogueConn) sending(queue func()) {
 }
 
 // writeUnchecked writes to any address with any key, which leaves only the peer's device to refuse.
-func (c *rogueConn) writeUnchecked(t *testing.T, local buffer.Buffer, addr uint64, key uint32) cq.Future {
+func (c *rogueConn) writeUnchecked(t *testing.T, local buffer.Buffer, addr uint64, key uint32, route wire.Route) cq.Future {
 	t.Helper()
-	op := transport.Operation{Op: driver.OpWrite, Local: mem.Buffer(local).Share("Write"), Addr: addr, Key: key, Future: c.parts.Queue.NewFuture()}
+	op := transport.Operation{Op: driver.OpWrite, Local: mem.Buffer(local).Share("Write"), Addr: addr, Key: key, Route: route, Future: c.parts.Queue.NewFuture()}
 	pin, err := c.parts.Remote.Pin(op.Local, transport.Use{})
 	require.NoError(t, err)
 	var posted bool

@@ -229,11 +229,10 @@ func (o *opener) accept(f *wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	if f.ID <= max(o.lastID, firstRail) || len(b.rails.all) >= maxRails || f.Offset >= uint64(len(b.config.Theirs)) ||
+	if f.ID <= firstRail || b.rails.byID(f.ID) != nil || len(b.rails.all) >= maxRails || f.Offset >= uint64(len(b.config.Theirs)) ||
 		f.Length >= uint64(len(b.config.Ours)) || !theirs.Address.SamePort(b.config.Theirs[f.Offset]) {
 		return outOfTurn(f)
 	}
-	o.lastID = f.ID
 	r := b.rails.add(b, f.ID, b.config.Ours[f.Length], theirs.Address)
 	r.announced = true
 	var link *rc.Link
