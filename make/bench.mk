@@ -5,6 +5,7 @@
 #                   LIBRARY=DIR counts those of another checkout. Callgrind's profiles go to build/counts.
 # make bench-job    one job on the modelled card, for TIME (3s), with CPU profiles in build/client.prof and
 #                   build/server.prof. Takes WORK (one-way), SIZE in bytes (64), CONNS (1) and TRANSPORT (rdma).
+#                   WORK=blocks reads block lists. SIMNIC_DEVICES=4 SIMNIC_GBPS=100 gives each end four cards.
 #                   UNDER='perf record -g -o build/perf.data' runs both processes under that instead.
 # make bench-go     the Go benchmarks, for benchstat; takes BENCH (a regexp) and RUNS
 # make bench-chart  redraw docs/performance.svg

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -27,6 +28,12 @@ func model(size int) site {
 		return site{true, []string{"SIMNIC_COPY=512"}}
 	}
 	return site{modelled: true}
+}
+
+// withCards gives each process at a modelled site that many cards of a speed.
+func (s site) withCards(cards, gbps int) site {
+	s.settings = append(slices.Clone(s.settings), fmt.Sprint("SIMNIC_DEVICES=", cards), fmt.Sprint("SIMNIC_GBPS=", gbps))
+	return s
 }
 
 // A launcher turns a command line into one that runs at a site.
@@ -70,12 +77,12 @@ func (s site) usual() time.Duration {
 	return rdmaTime
 }
 
-// modelProbe runs a job on the modelled NIC.
-func modelProbe(work bench.Work, size int) *probe {
+// modelProbe runs a job at a modelled site.
+func modelProbe(at site, work bench.Work, size int) *probe {
 	job := messages("rdma", work, size)
 	job.Hollow = true
 	return &probe{name: "Verbena", take: func(ctx context.Context, r *rig) (sample, error) {
-		return model(size).visit(r, func(launch launcher) (sample, error) {
+		return at.visit(r, func(launch launcher) (sample, error) {
 			return inNewPair(ctx, launch, job, r.duration(hostTime))
 		})
 	}}

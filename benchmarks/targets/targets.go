@@ -133,13 +133,20 @@ func allTargets() []target {
 		modelPingpong     = pingpong(model(64))
 	)
 	modelled := func(row int, work string, m metric, kind bench.Work, program string, size int, b bound) target {
-		return target{row, onModel, fmt.Sprintf(work, units.Size(size)), m, modelProbe(kind, size), perftest(model(size), program, size), b}
+		return target{row, onModel, fmt.Sprintf(work, units.Size(size)), m, modelProbe(model(size), kind, size), perftest(model(size), program, size), b}
 	}
 	sends := func(row, size int, b bound) target {
 		return modelled(row, "model: %s messages", bandwidth, bench.OneWay, "ib_send_bw", size, b)
 	}
 	reads := func(size int, b bound) target {
 		return modelled(27, "model: Post of 512 scattered reads of %s", bandwidth, bench.Scatter, "ib_read_bw", size, b)
+	}
+	blocks := func(size int, b bound) target {
+		return modelled(34, "model: block lists of 512 pages of %s", bandwidth, bench.Blocks, "ib_read_bw", size, b)
+	}
+	rails := func(work string, kind bench.Work, program string, size int) target {
+		ours, peer := modelProbe(model(size).withCards(4, 100), kind, size), perftest(model(size).withCards(1, 100), program, size)
+		return target{33, onModel, fmt.Sprintf("model: %s of %s, 4 cards to C's 1", work, units.Size(size)), bandwidth, ours, peer, atLeast(3.6)}
 	}
 	lightLoad := func(transport string, perSecond int) target {
 		work := fmt.Sprintf("%s: server's CPU at %d,000 requests a second", transport, perSecond/1000)
@@ -206,6 +213,7 @@ func allTargets() []target {
 		{18, onHost, "shm: allocations a 64 KiB message", allocs, shm(bench.OneWay, 64*kib), nil, atMost(0)},
 		{18, onHost, "shm: allocations a read and its future", allocs, shm(bench.Read, 4*kib), nil, atMost(0)},
 		{18, onHost, "shm: allocations a write and its future", allocs, shm(bench.Write, 4*kib), nil, atMost(0)},
+		{18, onHost, "shm: allocations a block, in lists of 512", allocs, shm(bench.Blocks, 4*kib), nil, atMost(0)},
 		{18, onHost, "tcp: allocations a round trip", allocs, tcp(bench.RoundTrip, 64), nil, atMost(0)},
 		{18, onRDMA, "rdma: allocations a 64 B message", allocs, rdma(bench.OneWay, 64), nil, atMost(0)},
 		{19, onRDMA, "rdma: calls into C a 64 B message", cCalls, rdma(bench.OneWay, 64), nil, atMost(0.25)},
@@ -218,7 +226,7 @@ func allTargets() []target {
 		{22, onHost, "shm: goroutines a connection", goroutines, crowd, nil, atMost(0)},
 		{22, onHost, "shm: server's memory an idle peer process, of 48", serverMemory, footprintProbe(apart(idle("shm", 48))), nil, atMost(256)},
 
-		{23, onModel, "model: 64 B round trip, mean", mean, modelProbe(bench.RoundTrip, 64), modelPingpong, atMost(1.4)},
+		{23, onModel, "model: 64 B round trip, mean", mean, modelProbe(model(64), bench.RoundTrip, 64), modelPingpong, atMost(1.4)},
 		{23, onModel, "model: the same, on the verbs layer", mean, ourPingpong(model(64)), modelPingpong, atMost(1.4)},
 		modelled(24, "model: %s messages, one call each", rate, bench.OneWay, "ib_send_bw", 64, atLeast(2)),
 		sends(25, kib, atLeast(0.6)),
@@ -229,7 +237,7 @@ func allTargets() []target {
 		sends(26, mib, atLeast(0.9)),
 		huge,
 		// perftest fills the link at 16 MiB, and would take longer than a probe may to fill its memory at 256.
-		{26, onModel, "model: 256MiB messages, beside C's of 16MiB", bandwidth, modelProbe(bench.OneWay, 256*mib), huge.peer, atLeast(0.9)},
+		{26, onModel, "model: 256MiB messages, beside C's of 16MiB", bandwidth, modelProbe(model(256*mib), bench.OneWay, 256*mib), huge.peer, atLeast(0.9)},
 		reads(16*kib, atLeast(0.8)),
 		reads(64*kib, atLeast(0.95)),
 
@@ -253,6 +261,11 @@ func allTargets() []target {
 		lightLoad("shm", 10_000),
 		lightLoad("tcp", 1000),
 		lightLoad("tcp", 10_000),
+
+		rails("messages", bench.OneWay, "ib_send_bw", 16*mib),
+		rails("block lists", bench.Blocks, "ib_read_bw", 64*kib),
+		blocks(4*kib, atLeast(0.7)),
+		blocks(16*kib, atLeast(0.95)),
 
 		growth(instructions),
 		growth(locked),

@@ -53,6 +53,7 @@ func TestEveryWorkDeliversItsCount(t *testing.T) {
 			{Work: Batched, Via: Messages, Size: 12}, {Work: OwnMemory, Via: Messages, Size: 8192},
 			{Work: Read, Via: Messages, Size: 4096}, {Work: Write, Via: Messages, Size: 4096},
 			{Work: Scatter, Via: Messages, Size: 256}, {Work: RoundTrip, Via: Messages, Size: 70_000, Hollow: true},
+			{Work: Blocks, Via: Messages, Size: 256},
 			{Work: RoundTrip, Via: Stream, Size: 64}, {Work: OneWay, Via: Stream, Size: 1000},
 			{Work: OneWay, Via: Messages, Size: 70_000, EveryByte: true}, {Work: OneWay, Via: Stream, Size: 1000, EveryByte: true},
 		} {
@@ -203,6 +204,21 @@ func TestAScatteredReadOfTheWrongBlockFailsThePass(t *testing.T) {
 	_, err = s.Pass(t.Context(), Limit{Count: 2*scatterReads + 1})
 	require.NoError(t, err)
 	l := s.active[0].(*scatterLink)
+	l.remote = l.remote.Slice(64, l.remote.Len())
+	_, err = s.Pass(t.Context(), Limit{Count: 1})
+	require.ErrorContains(t, err, "is numbered")
+}
+
+func TestABlockListThatBringsTheWrongPagesFailsThePass(t *testing.T) {
+	address, _ := serve(t)
+	s, err := Open(t.Context(), address, Job{Work: Blocks, Via: Messages, Size: 64, Conns: 1, Settings: shm})
+	require.NoError(t, err)
+	defer s.Close()
+	require.NoError(t, s.Connect(t.Context()))
+	r, err := s.Pass(t.Context(), Limit{Count: 3*scatterReads + 1})
+	require.NoError(t, err)
+	require.EqualValues(t, 3*scatterReads+1, r.Messages)
+	l := s.active[0].(*blocksLink)
 	l.remote = l.remote.Slice(64, l.remote.Len())
 	_, err = s.Pass(t.Context(), Limit{Count: 1})
 	require.ErrorContains(t, err, "is numbered")

@@ -76,6 +76,8 @@ func (e *endpoint) accept(ctx context.Context, job Job) (link, error) {
 		return newTargetLink(ctx, l, 1)
 	case Scatter:
 		return newTargetLink(ctx, l, scatterBlocks)
+	case Blocks:
+		return newTargetLink(ctx, l, job.listedPages())
 	}
 	return l, nil
 }
@@ -100,6 +102,8 @@ func (e *endpoint) dial(ctx context.Context, address string, job Job) (link, err
 		return newOneSidedLink(ctx, l)
 	case Scatter:
 		return newScatterLink(ctx, l)
+	case Blocks:
+		return newBlocksLink(ctx, l)
 	}
 	return l, nil
 }

@@ -28,6 +28,7 @@ const (
 	Read      Work = "read"       // one-sided
 	Write     Work = "write"      // one-sided
 	Scatter   Work = "scatter"    // one Post of many reads from scattered blocks, and a wait for them all
+	Blocks    Work = "blocks"     // reads of scattered pages by prepared block lists; a message is one block
 )
 
 // Via is the API that carries a job.
@@ -93,8 +94,11 @@ func (j Job) stampsHeader(size int) bool { return j.Hollow && size > largestFram
 
 // memory is the least that one end needs for one connection, in bytes.
 func (j Job) memory() int64 {
-	if j.Work == Scatter {
+	switch j.Work {
+	case Scatter:
 		return int64(j.Size) * scatterBlocks
+	case Blocks:
+		return int64(j.Size) * int64(j.listedPages())
 	}
 	return int64(j.Size)
 }
@@ -113,6 +117,9 @@ func (j Job) Validate() error {
 			j.Size, units.Size(MinSize), units.Size(MaxSize))
 	case j.Conns < 0 || j.Idle < 0 || j.Conns > MaxConns-j.Idle:
 		return fmt.Errorf("%d active and %d idle connections are outside the range from 0 to %d in all", j.Conns, j.Idle, MaxConns)
+	case j.Work == Blocks && j.memory()*int64(j.Conns) > maxBytes:
+		return fmt.Errorf("%d pages of %s on each of %d connections are over the limit of %d GiB in all",
+			j.listedPages(), units.Size(j.Size), j.Conns, maxBytes>>30)
 	case j.memory()*int64(j.Conns) > maxBytes:
 		return fmt.Errorf("%s on each of %d connections is over the limit of %d GiB in all", units.Size(j.Size), j.Conns, maxBytes>>30)
 	case j.Procs < 0 || j.Procs > maxProcs:
@@ -133,7 +140,7 @@ func (j Job) supported() bool {
 	switch j.Work {
 	case RoundTrip, OneWay:
 		return j.Via == Messages || j.Via == Stream || j.Via == TCP
-	case Batched, OwnMemory, Read, Write, Scatter:
+	case Batched, OwnMemory, Read, Write, Scatter, Blocks:
 		return j.Via == Messages
 	}
 	return false

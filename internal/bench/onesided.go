@@ -88,13 +88,18 @@ func newOneSidedLink(ctx context.Context, conn *messageLink) (link, error) {
 	return l, nil
 }
 
-func (l *oneSidedLink) prepare(ctx context.Context) error {
+// openTarget opens the grant that a targetLink begins with.
+func (l *messageLink) openTarget(ctx context.Context) (channel.Remote, error) {
 	token, err := l.Recv(ctx)
 	if err != nil {
-		return err
+		return channel.Remote{}, err
 	}
 	defer token.Release()
-	if l.remote, err = l.OpenGrant(ctx, token.Bytes()); err != nil {
+	return l.OpenGrant(ctx, token.Bytes())
+}
+
+func (l *oneSidedLink) prepare(ctx context.Context) (err error) {
+	if l.remote, err = l.openTarget(ctx); err != nil {
 		return err
 	}
 	for range l.futures {
@@ -135,7 +140,7 @@ func (l *oneSidedLink) drive(ctx context.Context, p *pass) error {
 }
 
 // endPass tells the target the number of the last operation, and waits for its receipt.
-func (l *oneSidedLink) endPass(ctx context.Context) error {
+func (l *messageLink) endPass(ctx context.Context) error {
 	if err := l.SendBytes(ctx, binary.LittleEndian.AppendUint64(nil, uint64(l.sent-1))); err != nil {
 		return err
 	}
@@ -144,17 +149,21 @@ func (l *oneSidedLink) endPass(ctx context.Context) error {
 
 // finish waits for the operation in a slot, if there is one. A read must have brought that number.
 func (l *oneSidedLink) finish(ctx context.Context, slot int, number sequence) error {
-	future := l.futures[slot]
-	if future.IsZero() {
+	if l.futures[slot].IsZero() {
 		return nil
 	}
-	_, err := future.Wait(ctx)
-	if err != nil && errors.Is(err, ctx.Err()) {
-		return err // the future is still ours, and Close discards it
-	}
-	l.futures[slot] = cq.Future{}
+	err := consume(ctx, &l.futures[slot])
 	if err == nil && l.job.Work != Write && !l.job.Hollow {
 		_, err = number.check(l.buffers[slot].Bytes(), l.job.Size)
+	}
+	return err
+}
+
+// consume waits for a future and zeroes it. If ctx ends first, it stays for Close to discard.
+func consume(ctx context.Context, future *cq.Future) error {
+	_, err := future.Wait(ctx)
+	if err == nil || !errors.Is(err, ctx.Err()) {
+		*future = cq.Future{}
 	}
 	return err
 }

@@ -80,6 +80,13 @@ func (p *pass) next() (last bool) {
 	return p.done >= p.quota || p.stop.Load()
 }
 
+// take is next for up to limit messages at once. It returns how many the quota allows.
+func (p *pass) take(limit int) (n int, last bool) {
+	n = int(min(int64(limit), p.quota-p.done))
+	p.done += int64(n - 1)
+	return n, p.next()
+}
+
 // lap ends one round trip and begins the next, so that no time goes uncounted.
 func (p *pass) lap() {
 	now := time.Since(p.began)
