@@ -29,6 +29,7 @@ Examples:
   verbena bench -listen :7471            on one host, and on another:
   verbena bench 192.0.2.1
   verbena bench 192.0.2.1 -sizes 4k,1MiB -conns 16 -duration 5s --json
+  verbena bench 192.0.2.1 -blocks 16k    also read scattered pages by block lists
 `
 
 // batchedUpTo is the largest size at which the batch calls are measured too.
@@ -37,6 +38,7 @@ const batchedUpTo = 1024
 type benchFlags struct {
 	peerFlags
 	sizes    []int
+	blocks   []int // sizes of pages
 	conns    int
 	duration time.Duration
 	tcp      bool
@@ -45,7 +47,8 @@ type benchFlags struct {
 func declareBench(flags *flag.FlagSet) action {
 	b := benchFlags{sizes: []int{64, 4 << 10, 64 << 10, 1 << 20}}
 	b.declare(flags)
-	flags.Func("sizes", "the `sizes` of messages (default 64,4KiB,64KiB,1MiB)", b.setSizes)
+	flags.Func("sizes", "the `sizes` of messages (default 64,4KiB,64KiB,1MiB)", setSizes(&b.sizes))
+	flags.Func("blocks", "also read block lists of scattered pages of these `sizes`", setSizes(&b.blocks))
 	flags.IntVar(&b.conns, "conns", 1, "the `number` of connections, all active at once")
 	b.duration = 500 * time.Millisecond
 	flags.Func("duration", "the `time` of each measurement, after a fifth as much to warm up (default 500ms)", func(text string) (err error) {
@@ -83,16 +86,18 @@ func declareBench(flags *flag.FlagSet) action {
 	}
 }
 
-func (b *benchFlags) setSizes(list string) error {
-	b.sizes = nil
-	for text := range strings.SplitSeq(list, ",") {
-		size, err := units.ParseSize(text)
-		if err != nil {
-			return err
+func setSizes(sizes *[]int) func(list string) error {
+	return func(list string) error {
+		*sizes = nil
+		for text := range strings.SplitSeq(list, ",") {
+			size, err := units.ParseSize(text)
+			if err != nil {
+				return err
+			}
+			*sizes = append(*sizes, size)
 		}
-		b.sizes = append(b.sizes, size)
+		return nil
 	}
-	return nil
 }
 
 // modelled reports whether the traffic is on the modelled NIC.
@@ -104,8 +109,12 @@ func (b *benchFlags) plan() ([]bench.Job, error) {
 		return nil, usagef("-conns must be from 1 to %d", bench.MaxConns)
 	}
 	var jobs []bench.Job
-	for _, work := range []bench.Work{bench.RoundTrip, bench.OneWay, bench.Batched} {
-		for _, size := range b.sizes {
+	for _, work := range []bench.Work{bench.RoundTrip, bench.OneWay, bench.Batched, bench.Blocks} {
+		sizes := b.sizes
+		if work == bench.Blocks {
+			sizes = b.blocks
+		}
+		for _, size := range sizes {
 			job := bench.Job{Work: work, Via: bench.Messages, Size: size, Conns: b.conns, Settings: b.settings}
 			job.Hollow = b.modelled() && work != bench.Batched
 			if err := job.Validate(); err != nil {
@@ -181,7 +190,7 @@ func (b *benchFlags) compare(ctx context.Context, server string, job bench.Job, 
 		return fmt.Errorf("the transport changed from %s to %s during the run: %v", r.Path.Transport, path.Transport, path.PassedOver)
 	}
 	row := comparison{Work: job.Work, Size: job.Size, Verbena: figuresOf(ours)}
-	if b.tcp && job.Work != bench.Batched {
+	if b.tcp && (job.Work == bench.RoundTrip || job.Work == bench.OneWay) {
 		job.Via, job.Hollow = bench.TCP, false
 		theirs, _, err := bench.Run(ctx, server, job, limit)
 		if err != nil {

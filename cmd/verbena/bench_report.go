@@ -66,22 +66,26 @@ func (r benchReport) print(w io.Writer, colour bool) {
 	}
 	fmt.Fprintf(w, "Path       %v\n", r.Path)
 	if r.Modelled {
-		fmt.Fprintln(w, "           a timing model, not a card: the bytes of messages over 64 KiB do not move")
+		fmt.Fprintln(w, "           a timing model, not a card: the bytes of blocks, and of messages over 64 KiB, do not move")
 	}
 	fmt.Fprintf(w, "Server     %s\n", cmp.Or(r.Server, "a second process on this host"))
 	fmt.Fprintf(w, "Settings   %s\n", r.settings())
 
-	var roundTrips, oneWay []comparison
+	var roundTrips, oneWay, blocks []comparison
 	for _, row := range r.Results {
-		if row.Work == bench.RoundTrip {
+		switch row.Work {
+		case bench.RoundTrip:
 			roundTrips = append(roundTrips, row)
-		} else {
+		case bench.Blocks:
+			blocks = append(blocks, row)
+		default:
 			oneWay = append(oneWay, row)
 		}
 	}
 	r.table(w, colour, "Round trip", "median\tp99\tp99.9\tCPU", roundTrips)
 	r.table(w, colour, "One way", "messages\tbandwidth\tCPU", oneWay)
-	fmt.Fprintln(w, "\nCPU is the processor time of both ends for one round trip or message.")
+	r.table(w, colour, "Block lists", "blocks\tbandwidth\tCPU", blocks)
+	fmt.Fprintln(w, "\nCPU is the processor time of both ends for one round trip, message or block.")
 }
 
 func (r benchReport) why() string {

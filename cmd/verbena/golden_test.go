@@ -91,6 +91,7 @@ func TestReportsKeepTheirForm(t *testing.T) {
 				{bench.RoundTrip, 64, invented(1e6, &latency{1e3, 2e3, 3e3, 4e3, 5e3}), invented(1e5, &latency{1e4, 2e4, 3e4, 4e4, 5e4})},
 				{bench.OneWay, 64, invented(2e6, nil), invented(1e6, nil)},
 				{bench.Batched, 64, invented(4e6, nil), nil},
+				{bench.Blocks, 64, invented(8e6, nil), nil},
 			},
 		},
 	} {

@@ -101,6 +101,8 @@ func TestBadUsageIsRefusedWithTheValidForms(t *testing.T) {
 		"bench -size 64":                 "not defined: -size",
 		"bench -sizes 64,1x":             "64KiB",
 		"bench -sizes 4":                 "from 8B",
+		"bench -blocks 4k,1x":            "64KiB",
+		"bench -blocks 64k -conns 33":    "1024 pages of 64KiB on each of 33 connections",
 		"bench -conns 0":                 "from 1 to",
 		"bench -conns 99999":             "-conns must be from 1 to 16384",
 		"bench -duration 5":              "500ms",
@@ -154,6 +156,16 @@ func TestBenchStartsASecondProcessAndComparesWithTCP(t *testing.T) {
 		require.Equal(t, row.Work == bench.RoundTrip, row.Verbena.Latency != nil)
 		require.Equal(t, row.Work == bench.Batched, row.TCP == nil)
 	}
+}
+
+func TestBenchReadsBlockListsWhenAsked(t *testing.T) {
+	r, code := reported[benchReport](t, "bench", "-sizes", "4k", "-blocks", "1k", "-duration", "5ms")
+	require.Equal(t, exitOK, code)
+	require.Len(t, r.Results, 3)
+	row := r.Results[2]
+	require.Equal(t, comparison{Work: bench.Blocks, Size: 1024, Verbena: row.Verbena}, row)
+	require.Positive(t, row.Verbena.Messages)
+	require.Zero(t, row.Verbena.Messages%512, "a timed pass reads whole lists")
 }
 
 func TestBenchAppliesTheClientsSettingsAtAServer(t *testing.T) {
