@@ -2,6 +2,7 @@ package channel
 
 import (
 	"context"
+	"errors"
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/cq"
@@ -74,6 +75,17 @@ func (c *Conn) transfer(ctx context.Context, op driver.Op, local buffer.Buffer, 
 		return Transfer{}, c.opError(session.TransferName(op), err)
 	}
 	return Transfer{cq.Future(t.Future), c, t}, nil
+}
+
+// Finish waits for the transfer, and consumes its future. If ctx ends first it cancels the transfer, so
+// whatever it returns, the transfer has ended.
+func (t Transfer) Finish(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { _ = t.Cancel(context.Background()) })() // the connection reports being cut off
+	_, err := t.Wait(context.Background())
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // Cancel stops the transfer, and returns when no further byte of it can land. The future then has the error

@@ -5,6 +5,7 @@ package channel
 import (
 	"bytes"
 	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"net"
@@ -275,4 +276,18 @@ func TestBlockListsWorkBeyondTheMemlockLimit(t *testing.T) {
 	list.AddPages(page, order, order)
 	finisher(t)(client.ReadBlocks(testContext(t), local, remote, &list, nil))
 	requirePattern(t, local.Bytes(), 1, page*pages)
+}
+
+func TestFinishEndsATransferWithItsContext(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		client, server := pair(t, config)
+		local, _, _, remote := arenas(t, client, server, 1<<20)
+		transfer, err := client.ReadBlocks(testContext(t), local, remote, endless(1<<20), nil)
+		require.NoError(t, err)
+		late, cancel := context.WithDeadline(t.Context(), time.Now())
+		defer cancel()
+		require.Equal(t, context.DeadlineExceeded, transfer.Finish(late))
+		transfer, err = client.ReadBlocks(testContext(t), local, remote, nil, nil)
+		require.NoError(t, errors.Join(err, transfer.Finish(late)), "one that has ended keeps its result")
+	})
 }

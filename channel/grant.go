@@ -47,6 +47,19 @@ func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Gran
 	return &Grant{c, g}, nil
 }
 
+// SendGrant is Grant, and then sends the token as a message of its own, for the peer's RecvGrant.
+func (c *Conn) SendGrant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
+	g, err := c.Grant(ctx, b, rights)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.SendBytes(ctx, g.Token()); err != nil {
+		_ = g.Revoke() // it can only fail by ending the connection, which later calls report
+		return nil, err
+	}
+	return g, nil
+}
+
 // Token names the grant to the peer, which passes it to OpenGrant. It has TokenSize bytes, and is
 // of no use on any other connection.
 func (g *Grant) Token() []byte { return g.grant.Token() }
@@ -71,6 +84,16 @@ type Remote struct{ part session.Range }
 func (c *Conn) OpenGrant(ctx context.Context, token []byte) (Remote, error) {
 	whole, err := c.session.Remote.Open(ctx, token)
 	return Remote{whole}, c.opError("open grant", err)
+}
+
+// RecvGrant receives the next message, and opens the grant whose token it is.
+func (c *Conn) RecvGrant(ctx context.Context) (Remote, error) {
+	token, err := c.Recv(ctx)
+	if err != nil {
+		return Remote{}, err
+	}
+	defer token.Release()
+	return c.OpenGrant(ctx, token.Bytes())
 }
 
 // Len is the size of the range in bytes.

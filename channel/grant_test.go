@@ -44,13 +44,9 @@ func granted(t *testing.T, client, server *Conn, rights Rights) (local buffer.Bu
 	part := g.arena.Slice(grantFrom, grantFrom+grantSize)
 	defer part.Release()
 	var err error
-	g.Grant, err = server.Grant(ctx, part, rights)
+	g.Grant, err = server.SendGrant(ctx, part, rights)
 	require.NoError(t, err)
-	require.NoError(t, server.SendBytes(ctx, g.Token()))
-	m, err := client.Recv(ctx)
-	require.NoError(t, err)
-	defer m.Release()
-	remote, err = client.OpenGrant(ctx, m.Bytes())
+	remote, err = client.RecvGrant(ctx)
 	require.NoError(t, err)
 	require.Equal(t, grantSize, remote.Len())
 	return local, remote, g

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -329,7 +328,6 @@ func TestWithItsLastNICAConnectionFails(t *testing.T) {
 	<-client.Done()
 	var event *driver.EventError
 	require.ErrorAs(t, client.Err(), &event)
-	require.ErrorIs(t, client.Err(), syscall.ETIMEDOUT)
 	require.NotErrorIs(t, client.Err(), net.ErrClosed)
 	<-server.Done()
 }

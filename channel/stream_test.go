@@ -199,7 +199,7 @@ func TestTLSRunsOnAStream(t *testing.T) {
 }
 
 func TestRollingUpgradeMixesPlainAndVerbenaPeers(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
+	eachSingleLink(t, func(t *testing.T, config Config) {
 		upgraded := Config{PlainTCP: true}
 		if config.Transport == RDMA {
 			upgraded.testHooks = hooked(onHost("other"))

@@ -87,10 +87,15 @@ func (s *store) move(ctx context.Context, c *channel.Conn, cache channel.Remote,
 	}
 	var list channel.BlockList
 	list.AddPages(pageSize, channel.Pages{Indices: slots}, channel.Pages{Indices: r.Pages})
-	if !r.Put {
-		return finish(c.WriteBlocks(ctx, s.arena, cache, &list, []byte(done)))
+	start := c.WriteBlocks
+	if r.Put {
+		start = c.ReadBlocks
 	}
-	if err := finish(c.ReadBlocks(ctx, s.arena, cache, &list, []byte(done))); err != nil {
+	transfer, err := start(ctx, s.arena, cache, &list, []byte(done))
+	if err == nil {
+		err = transfer.Finish(ctx)
+	}
+	if err != nil || !r.Put {
 		return err
 	}
 	for i, key := range r.Keys {
@@ -122,27 +127,10 @@ func call(ctx context.Context, c *channel.Conn, r request) error {
 
 // swapGrants opens b to the peer, and returns what the peer has opened in turn.
 func swapGrants(ctx context.Context, c *channel.Conn, b buffer.Buffer, rights channel.Rights) (channel.Remote, error) {
-	grant, err := c.Grant(ctx, b, rights)
-	if err == nil {
-		err = c.SendBytes(ctx, grant.Token())
-	}
-	if err != nil {
+	if _, err := c.SendGrant(ctx, b, rights); err != nil {
 		return channel.Remote{}, err
 	}
-	token, err := c.Recv(ctx)
-	if err != nil {
-		return channel.Remote{}, err
-	}
-	defer token.Release()
-	return c.OpenGrant(ctx, token.Bytes())
-}
-
-// finish waits until no further byte can land, which the end of the connection also brings about.
-func finish(t channel.Transfer, err error) error {
-	if err == nil {
-		_, err = t.Wait(context.Background())
-	}
-	return err
+	return c.RecvGrant(ctx)
 }
 
 // whole gives all of a region that has just been registered.
@@ -212,7 +200,11 @@ func try(ctx context.Context, ep *channel.Endpoint, address string, out io.Write
 	defer weights.Release()
 	var all channel.BlockList
 	all.Add(0, 0, remote.Len())
-	if err := finish(c.ReadBlocks(ctx, weights, remote, &all, nil)); err != nil {
+	transfer, err := c.ReadBlocks(ctx, weights, remote, &all, nil)
+	if err == nil {
+		err = transfer.Finish(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(out, "weights: %d bytes, SHA-256 %x\n", weights.Len(), sha256.Sum256(weights.Bytes()))

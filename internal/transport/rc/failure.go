@@ -1,10 +1,8 @@
 package rc
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
@@ -19,14 +17,10 @@ type failure struct {
 	portDown  atomic.Pointer[error] // the event, while the local port is down
 }
 
-// finalCause blames a port that is down for a flushed request or a silent path.
+// finalCause blames a port that is down for whatever less certain sign has followed.
 func (f *failure) finalCause() error {
 	if event := f.portDown.Load(); event != nil {
-		if silence := f.Cause(); errors.Is(silence, syscall.ETIMEDOUT) {
-			f.Abort(transport.Refused, fmt.Errorf("%w, and stayed so: %w", *event, silence))
-		} else {
-			f.Abort(transport.Silence, *event)
-		}
+		f.Abort(transport.Refused, fmt.Errorf("%w, and then %w", *event, f.Cause()))
 	}
 	return f.FinalCause()
 }

@@ -120,7 +120,11 @@ func (s *Shard) eachContext(visit func(*deviceContext)) {
 func (s *Shard) Register(region *mem.Region) (err error) {
 	s.eachContext(func(c *deviceContext) {
 		_, refusal := region.Chunk().Register(c.memory.domain)
-		if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && !errors.Is(refusal, net.ErrClosed) && !errors.Is(refusal, syscall.EFAULT) {
+		if refusal != nil {
+			c.events.Read() // the device may have just failed
+		}
+		if _, overLimit := errors.AsType[*driver.MemlockError](refusal); !overLimit && c.failure() == nil &&
+			!errors.Is(refusal, net.ErrClosed) && !errors.Is(refusal, syscall.EFAULT) {
 			err = errors.Join(err, refusal)
 		}
 	})
