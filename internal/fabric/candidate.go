@@ -21,6 +21,7 @@ type Candidate struct {
 	Reads     int              `json:"reads"`          // the lower of the device's two read limits
 	Rank      int              `json:"rank"`           // lower is better
 	Gbps      float64          `json:"gbps,omitempty"` // the port's speed; 0 if unknown
+	Far       bool             `json:"far,omitempty"`  // the process runs on none of the device's local CPUs
 }
 
 // MaxCandidates is how many candidates a host offers at most.
@@ -94,7 +95,8 @@ func (c Candidate) devicePort() devicePort { return devicePort{c.Device, c.Port}
 // SamePort reports whether two addresses of one host are on the same port.
 func (c Candidate) SamePort(other Candidate) bool { return c.devicePort() == other.devicePort() }
 
-// Speed is that of the path between two ports, in Gb/s, or 0 if it is unknown.
+// Speed is that of the path between two ports, in Gb/s, or 0 if it is unknown. Whatever a peer claims,
+// it lies between 0 and the speed of our own port.
 func Speed(a, b Candidate) float64 { return max(min(a.Gbps, b.Gbps), 0) }
 
 // A family is a set of addresses that can exchange packets, given a route.

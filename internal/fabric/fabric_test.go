@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -188,6 +189,15 @@ func TestBestKeepsEveryCard(t *testing.T) {
 	require.Empty(t, Best(all, 0))
 }
 
+func TestBestLeavesOutTheSlowAndTheFar(t *testing.T) {
+	own, slow, far := roceV2("own", "10.0.0.1/24", rankOwn), roceV2("slow", "10.0.0.2/24", rankSibling), roceV2("far", "10.0.0.3/24", rankSibling)
+	own.Gbps, slow.Gbps, far.Gbps, far.Far = 25, 100, 400, true
+	fast := flat(1, MaxCandidates-1, 400)
+	all := slices.Concat([]Candidate{slow, far}, fast, []Candidate{own})
+	require.Equal(t, slices.Concat([]Candidate{own}, fast), Best(all, MaxCandidates))
+	require.Equal(t, slices.Concat([]Candidate{own, far}, fast), Best(all, MaxCandidates+1))
+}
+
 func TestPairs(t *testing.T) {
 	rails := func(host int, subnets ...int) (list []Candidate) {
 		for i, subnet := range subnets {
@@ -204,10 +214,10 @@ func TestPairs(t *testing.T) {
 		"eight rails":  {rails(1, 0, 1, 2, 3, 4, 5, 6, 7), rails(2, 0, 1, 2, 3, 4, 5, 6, 7), []Pair{{0, 0}, {1, 1}, {2, 2}}},
 		"crossed":      {rails(1, 0, 1), rails(2, 1, 0), []Pair{{0, 1}, {1, 0}, {0, 0}}},
 		"one to a few": {rails(1, 2), rails(2, 0, 1, 2), []Pair{{0, 2}, {0, 0}, {0, 1}}},
-		"the sockets' addresses, though routed": {
+		"the sockets' addresses, though routed, equal one subnet": {
 			[]Candidate{roceV2("a", "10.0.0.1/24", rankIPv4), roceV2("b", "10.8.0.1/24", rankOwn)},
 			[]Candidate{roceV2("a", "10.0.0.2/24", rankIPv4), roceV2("c", "10.9.0.2/24", rankOwn)},
-			[]Pair{{1, 1}, {0, 0}, {0, 1}},
+			[]Pair{{0, 0}, {1, 1}, {0, 1}},
 		},
 		"another card before another GID": {
 			[]Candidate{roceV2("a", "10.0.0.1/24", 0), roceV2("a", "2001:db8::1/64", 2), roceV2("b", "10.1.0.1/24", 4)},
@@ -220,7 +230,7 @@ func TestPairs(t *testing.T) {
 			nil,
 		},
 	} {
-		require.Equal(t, c.want, Pairs(c.client, c.server), name)
+		require.Equal(t, c.want, pairsAt(0, c.client, c.server), name)
 	}
 }
 

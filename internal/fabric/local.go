@@ -166,8 +166,17 @@ func describe(table []driver.GIDEntry) string {
 
 func byRank(a, b Candidate) int { return cmp.Compare(a.Rank, b.Rank) }
 
+// byClaim orders candidates by their claim to a place in a list that cannot hold them all.
+func byClaim(a, b Candidate) int {
+	return cmp.Or(
+		cmp.Compare(count(b.Rank == rankOwn), count(a.Rank == rankOwn)),
+		cmp.Compare(b.Gbps, a.Gbps),
+		cmp.Compare(count(a.Far), count(b.Far)))
+}
+
 // Best merges the candidates of several devices into at most n, best first. No port gets a second
-// place before every port has one. Ties keep their order.
+// place before every port has one. The socket's own address stays, since it is the surest to work;
+// of the others, the slowest and then the far ones are left out. Ties keep their order.
 func Best(all []Candidate, n int) []Candidate { return spread(all, n, Candidate.devicePort) }
 
 // spread picks n candidates, taking the best of each group in turn, and sorts them by rank.
@@ -179,7 +188,9 @@ func spread[G comparable](all []Candidate, n int, group func(Candidate) G) []Can
 		turn[i], order[i] = taken[group(c)], i
 		taken[group(c)]++
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(turn[a], turn[b]) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(cmp.Compare(turn[a], turn[b]), byClaim(sorted[a], sorted[b]))
+	})
 	order = order[:max(0, min(n, len(order)))]
 	slices.Sort(order)
 	picked := make([]Candidate, len(order))

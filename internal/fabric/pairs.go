@@ -1,80 +1,26 @@
 package fabric
 
-import (
-	"cmp"
-	"slices"
-
-	"github.com/verbena-rdma/verbena/internal/driver"
-)
-
-// A ranking holds the weights by which pairs of candidates are chosen.
-type ranking struct {
-	maxPairs int // bounds the probes of one dial, since each that fails costs a timeout
-
-	// These are added to the two ranks of a pair.
-	otherRail int // ports of the same name are usually cabled to the same switch
-	routed    int // the subnets differ, so the path needs a route that may not exist
-}
-
 // A Pair is a path to try: an index into each side's candidates.
 type Pair struct{ Client, Server int }
 
-// Pairs gives the paths to try, best first and at most three. Later pairs use other ports where
-// they can, since a failure is most often a port's. Only the client calls Pairs, so its ranking is
-// free to change.
-func Pairs(client, server []Candidate) []Pair {
-	return ranking{maxPairs: 3, otherRail: 1, routed: 6}.pairs(client, server)
-}
+// Pairs gives the paths for one connection to try in order, at most three. The first is the fastest; at
+// equal speed InfiniBand, then the likeliest to work, then the nearest. Successive calls take turns among
+// equally good ones. The first of PairsV1 comes no later than second, so that a fast fabric which does not
+// reach the peer costs one probe. Only the client calls Pairs, so its ranking is free to change.
+func Pairs(client, server []Candidate) []Pair { return pairs(client, server, nextTurn) }
 
-// PairsV1 is Pairs for version 1 of the protocol, in which each side ranks for itself and both must
-// get the same answer. Its results are part of the protocol, and golden tests hold them.
-func PairsV1(client, server []Candidate) []Pair {
-	return ranking{maxPairs: 3, otherRail: 1, routed: 6}.pairs(client, server)
-}
-
-func (r ranking) pairs(client, server []Candidate) []Pair {
-	var open []Pair
-	for i, c := range client {
-		for j, s := range server {
-			if c.CanReach(s) {
-				open = append(open, Pair{i, j})
-			}
-		}
+// pairs calls turn only if there is a choice, so that connections which have none use up no turns.
+func pairs(client, server []Candidate, turn func() uint64) []Pair {
+	paths := rankPaths(client, server)
+	if len(paths) == 0 {
+		return nil
 	}
-	var chosen []Pair
-	repeats := func(p Pair) (n int) {
-		for _, earlier := range chosen {
-			if client[earlier.Client].devicePort() == client[p.Client].devicePort() {
-				n++
-			}
-			if server[earlier.Server].devicePort() == server[p.Server].devicePort() {
-				n++
-			}
-		}
-		return n
+	chosen := []Pair{paths[0].Pair}
+	if equals := bestEquals(firstOfEachPortPair(paths)); len(equals) > 1 {
+		chosen[0] = takeTurn(equals, turn()).Pair
 	}
-	for len(chosen) < r.maxPairs && len(open) > 0 {
-		best := slices.MinFunc(open, func(a, b Pair) int {
-			return cmp.Or(
-				cmp.Compare(repeats(a), repeats(b)),
-				cmp.Compare(r.cost(client[a.Client], server[a.Server]), r.cost(client[b.Client], server[b.Server])))
-		})
-		chosen = append(chosen, best)
-		open = slices.DeleteFunc(open, func(p Pair) bool { return p == best })
+	if surest := PairsV1(client, server)[0]; surest != chosen[0] {
+		chosen = append(chosen, surest)
 	}
-	return chosen
-}
-
-func (r ranking) cost(c, s Candidate) int {
-	total := c.Rank + s.Rank
-	if total == 2*rankOwn {
-		return total // the handshake has just travelled between these addresses
-	}
-	if c.devicePort() != s.devicePort() {
-		total += r.otherRail
-	}
-	if c.LinkLayer == driver.LinkEthernet && !c.onSubnet(s) && !s.onSubnet(c) {
-		total += r.routed
-	}
-	return total
+	return fill(chosen, pairsOf(paths), client, server)
 }

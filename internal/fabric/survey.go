@@ -2,7 +2,9 @@ package fabric
 
 import (
 	"errors"
+	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,6 +30,7 @@ type Survey struct {
 	devices Devices
 	explain func(error) error
 	subnets func() map[netip.Addr]int
+	root    fs.FS
 
 	generation atomic.Uint64 // counts the calls of Invalidate
 
@@ -49,7 +52,7 @@ type listing struct {
 // NewSurvey returns a survey of devices. It passes each failure through explain, which may add a
 // diagnosis.
 func NewSurvey(devices Devices, explain func(error) error) *Survey {
-	return &Survey{devices: devices, explain: explain, subnets: hostSubnets}
+	return &Survey{devices: devices, explain: explain, subnets: hostSubnets, root: os.DirFS("/")}
 }
 
 // Invalidate makes later calls of Candidates query the devices again. It never blocks, so an event
@@ -106,12 +109,18 @@ func (s *Survey) list(selectors []Selector, h host) ([]Candidate, error) {
 	}
 	var all []Candidate
 	var failures []error
+	isFar := newFarTest(s.root)
 	for _, name := range names {
 		found, err := s.listDevice(name, selectors, h)
 		if err != nil {
 			failures = append(failures, err)
+			continue
 		}
-		all = append(all, found...)
+		far := isFar(name)
+		for _, c := range found {
+			c.Far = far
+			all = append(all, c)
+		}
 	}
 	if len(all) > 0 {
 		return Best(all, MaxCandidates), nil

@@ -70,6 +70,7 @@ func TestAFailureOnEitherSideMovesBothToTheNextAttempt(t *testing.T) {
 		for _, call := range []string{"prepare", "connect", "probe"} {
 			client, server := newSide("a", "10.0.0.1", "10.0.1.1"), newSide("b", "10.0.1.2", "10.0.0.2")
 			client.config.MaxVersion = version
+			client.candidates[0].Gbps, server.candidates[1].Gbps = 100, 100 // or the two subnets would take turns
 			client.faults = map[string]bool{call + " rdma a0-b1": true, call + " rdma a0-b0": true}
 			server.faults = map[string]bool{call + " rdma b0-a1": true}
 			shake(t, client, server)
