@@ -81,11 +81,13 @@ struct vb_context { // struct ibv_context
 
 // The extended operations lie before the context, and new ones are added at the front.
 struct vb_extended_context { // end of struct verbs_context
+	uintptr_t query_port;
+	uintptr_t _a[26];
 	uintptr_t query_device_ex;
-	uintptr_t _a[5];
+	uintptr_t _b[5];
 	uintptr_t create_qp_ex;
-	uintptr_t _b[4];
-	uint64_t _c;
+	uintptr_t _c[4];
+	uint64_t _d;
 	size_t sz;
 	struct vb_context context;
 };
@@ -133,7 +135,7 @@ struct vb_device_attr_ex { // start of struct ibv_device_attr_ex
 	uint64_t device_cap_flags_ex;
 };
 
-// The exported ibv_query_port fills no more than this.
+// The exported ibv_query_port stops after flags. The extended operation zeroes what it does not know.
 struct vb_port_attr { // start of struct ibv_port_attr
 	int state;
 	int max_mtu;
@@ -151,6 +153,7 @@ struct vb_port_attr { // start of struct ibv_port_attr
 	uint8_t link_layer;
 	uint8_t flags;
 	uint16_t port_cap_flags2;
+	uint32_t active_speed_ex;
 };
 
 struct vb_gid { // union ibv_gid

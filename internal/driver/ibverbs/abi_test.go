@@ -155,7 +155,9 @@ func TestDeclarationsMatchTheInstalledHeaders(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	hasFlush := strings.Contains(read(filepath.Join(include, "infiniband/verbs.h")), "wr_flush")
+	header := read(filepath.Join(include, "infiniband/verbs.h"))
+	const extendedSpeed = "active_speed_ex" // older headers lack it too
+	hasFlush, hasSpeed := strings.Contains(header, "wr_flush"), strings.Contains(header, extendedSpeed)
 	program := `#include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 #include "cmabi.h"
@@ -164,7 +166,7 @@ func TestDeclarationsMatchTheInstalledHeaders(t *testing.T) {
 _Static_assert(0, "the compiler checks");
 `
 	for _, claim := range claims(t, read("abi.h")+read("cmabi.h")) {
-		if hasFlush || !aboutFlush.MatchString(claim) {
+		if (hasFlush || !aboutFlush.MatchString(claim)) && (hasSpeed || !strings.Contains(claim, extendedSpeed)) {
 			program += fmt.Sprintf("_Static_assert(%s, %[1]q);\n", claim)
 		}
 	}

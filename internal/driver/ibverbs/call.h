@@ -18,6 +18,8 @@ VB_CALLER(void *, alloc_mw, (void *pd, int type), pd, type)
 VB_CALLER(int, query_device_ex, (void *context, void *input, struct vb_device_attr_ex *attr, size_t size),
 	context, input, attr, size)
 VB_CALLER(int, query_port, (void *context, uint8_t port, struct vb_port_attr *attr), context, port, attr)
+VB_CALLER(int, query_port_ex, (void *context, uint8_t port, struct vb_port_attr *attr, size_t size),
+	context, port, attr, size)
 VB_CALLER(ptrdiff_t, query_gid_table,
 	(void *context, struct vb_gid_entry *entries, size_t count, uint32_t flags, size_t size),
 	context, entries, count, flags, size)

@@ -117,6 +117,7 @@ func (l *library) open(dev *C.struct_vb_device) (driver.Device, error) {
 		extended := (*C.struct_vb_extended_context)(unsafe.Add(ptr, -int(unsafe.Offsetof(d.extended.context))))
 		if extended.sz >= C.sizeof_struct_vb_extended_context {
 			d.extended.query_device_ex, d.extended.create_qp_ex = extended.query_device_ex, extended.create_qp_ex
+			d.extended.query_port = extended.query_port
 		}
 	}
 	d.attr = driver.DeviceAttr{

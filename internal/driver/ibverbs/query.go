@@ -6,6 +6,7 @@ package ibverbs
 import "C"
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -117,7 +118,13 @@ func (d *device) queryPort(port uint8) (raw C.struct_vb_port_attr, err error) {
 	if err := checkBounds(bound{"port", int(port), 1, d.attr.Ports}); err != nil {
 		return raw, err
 	}
-	result, errno := C.vb_query_port(d.lib.queryPort, d.ptr, C.uint8_t(port), &raw)
+	var result C.int
+	var errno error
+	if query := d.extended.query_port; query != 0 {
+		result, errno = C.vb_query_port_ex(query, d.ptr, C.uint8_t(port), &raw, C.sizeof_struct_vb_port_attr)
+	} else {
+		result, errno = C.vb_query_port(d.lib.queryPort, d.ptr, C.uint8_t(port), &raw)
+	}
 	err = failed(fmt.Sprintf("query port %d", port), resultError(result, errno))
 	if err == nil {
 		d.gidSlots.Store(port, int(raw.gid_tbl_len))
@@ -139,8 +146,6 @@ func (d *device) Port(port uint8) (driver.PortAttr, error) {
 	if err != nil {
 		return driver.PortAttr{}, err
 	}
-	lanes := map[C.uint8_t]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-	laneGbps := map[C.uint8_t]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100}
 	attr := driver.PortAttr{
 		State:      driver.PortState(raw.state),
 		LinkLayer:  driver.LinkInfiniBand, // also when unspecified
@@ -148,12 +153,20 @@ func (d *device) Port(port uint8) (driver.PortAttr, error) {
 		MaxMTU:     mtuBytes(raw.max_mtu),
 		MaxMessage: int64(raw.max_msg_sz),
 		LID:        uint16(raw.lid),
-		Gbps:       lanes[raw.active_width] * laneGbps[raw.active_speed],
+		Gbps:       portGbps(uint8(raw.active_width), uint8(raw.active_speed), uint32(raw.active_speed_ex)),
 	}
 	if raw.link_layer == C.VB_LINK_LAYER_ETHERNET {
 		attr.LinkLayer = driver.LinkEthernet
 	}
 	return attr, nil
+}
+
+// portGbps is 0 for a code that it does not know. Speeds above NDR fit only the extended code, which older
+// libraries and kernels leave at 0.
+func portGbps(width, speed uint8, extendedSpeed uint32) float64 {
+	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	laneGbps := map[uint32]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
+	return lanes[width] * cmp.Or(laneGbps[extendedSpeed], laneGbps[uint32(speed)])
 }
 
 func (d *device) GIDs(port uint8) ([]driver.GIDEntry, error) {
