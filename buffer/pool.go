@@ -31,6 +31,8 @@ type PoolConfig struct {
 	// Limit bounds the bytes that the pool registers, and so the size of a buffer. The default is
 	// 64 MiB, or half the process's limit on locked memory if that is less.
 	Limit int
+	// RelaxedOrdering registers the memory as the use [RelaxedOrdering] does.
+	RelaxedOrdering bool
 }
 
 // NewPool creates a pool on dev. Its buffers also work on other devices, where their memory is
@@ -48,8 +50,9 @@ func NewPool(dev *device.Device, config *PoolConfig) (*Pool, error) {
 	if config != nil && config.Limit > 0 {
 		limit = config.Limit
 	}
+	access := d.LocalAccess() | ordering(config != nil && config.RelaxedOrdering)
 	blocks := mem.NewPool(mem.PoolConfig{
-		Limit: limit, Access: d.LocalAccess(), Domain: d.Domain(),
+		Limit: limit, Access: access, Domain: d.Domain(),
 		Arenas: pinsMemory(d), Node: mem.DeviceNode(d.Attr().Name),
 	})
 	return &Pool{blocks, d.Adopt(verbs.StageMemory, "buffer pool", blocks.Close)}, nil

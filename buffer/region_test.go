@@ -93,6 +93,8 @@ func TestRegisterNamesWhatItRefuses(t *testing.T) {
 		"above the limit of 100":          {101, buffer.Local},
 		"0x100 is unknown":                {1, 1 << 8},
 		"is RemoteWrite|ReadOnly, but Re": {1, buffer.ReadOnly | buffer.RemoteWrite},
+		"a flush needs the order":         {8, buffer.RemoteFlush | buffer.RelaxedOrdering},
+		"Persistent|RelaxedOrdering, but": {8, buffer.Persistent | buffer.RelaxedOrdering},
 		"has no atomics":                  {8, buffer.RemoteAtomic},
 	} {
 		_, err := buffer.Register(h.Device, make([]byte, c.size), c.use)

@@ -34,9 +34,15 @@ const (
 	Persistent = Use(verbs.UsePersistent)
 	// ReadOnly is for memory that must not be written to, such as a read-only mapping.
 	ReadOnly = Use(verbs.UseReadOnly)
+	// RelaxedOrdering lets the device write to the memory in any order, which is faster on some hosts.
+	// A completion still shows that the data of its request, and of earlier ones, has landed. But two
+	// writes to the same bytes may land in either order, and seeing one byte change says nothing of
+	// another. It does not combine with RemoteFlush or Persistent, since an emulated flush relies on
+	// order. A device or kernel that lacks it keeps the order.
+	RelaxedOrdering = Use(verbs.UseRelaxedOrdering)
 )
 
-var useNames = []string{"RemoteRead", "RemoteWrite", "RemoteAtomic", "RemoteFlush", "Persistent", "ReadOnly"}
+var useNames = []string{"RemoteRead", "RemoteWrite", "RemoteAtomic", "RemoteFlush", "Persistent", "ReadOnly", "RelaxedOrdering"}
 
 // String gives the names of the uses, joined by |.
 func (u Use) String() string {
@@ -94,8 +100,10 @@ func checkUse(d *verbs.Device, size int, use Use) error {
 	switch {
 	case use>>len(useNames) != 0:
 		return fmt.Errorf("the use %v is unknown", use)
-	case use&ReadOnly != 0 && use&^(ReadOnly|RemoteRead) != 0:
-		return fmt.Errorf("the use is %v, but ReadOnly combines only with RemoteRead", use)
+	case use&ReadOnly != 0 && use&^(ReadOnly|RemoteRead|RelaxedOrdering) != 0:
+		return fmt.Errorf("the use is %v, but ReadOnly combines only with RemoteRead and RelaxedOrdering", use)
+	case use&RelaxedOrdering != 0 && use&(RemoteFlush|Persistent) != 0:
+		return fmt.Errorf("the use is %v, but a flush needs the order that RelaxedOrdering gives up", use)
 	case use&RemoteAtomic != 0 && !d.Has(driver.CapAtomics):
 		return fmt.Errorf("device %s has no atomics: %w", attr.Name, errors.ErrUnsupported)
 	case uint64(size) > attr.MaxMRSize:
@@ -118,7 +126,7 @@ func nativeUses(d *verbs.Device, use Use) (native verbs.Use) {
 }
 
 func register(d *verbs.Device, memory []byte, use verbs.Use) (*mem.Region, error) {
-	access := use.RemoteAccess()
+	access := use.RemoteAccess() | ordering(use&verbs.UseRelaxedOrdering != 0)
 	if use&verbs.UseReadOnly == 0 {
 		access |= d.LocalAccess()
 	}
@@ -129,6 +137,13 @@ func register(d *verbs.Device, memory []byte, use verbs.Use) (*mem.Region, error
 		}
 	}
 	return region, err
+}
+
+func ordering(relaxed bool) driver.Access {
+	if relaxed {
+		return driver.AccessRelaxedOrdering
+	}
+	return 0
 }
 
 func pin(d *verbs.Device, memory []byte, access driver.Access) (*mem.Region, error) {

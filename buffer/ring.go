@@ -31,6 +31,8 @@ type RingConfig struct {
 	// to a page, and can be up to 1984 MiB. The default is 4 MiB, or a quarter of the process's limit
 	// on locked memory if that is less.
 	Size int
+	// RelaxedOrdering registers the memory as the use [RelaxedOrdering] does.
+	RelaxedOrdering bool
 }
 
 // NewRing creates a ring on dev. It fails with a [*device.MemlockError] if the system refuses the
@@ -45,7 +47,8 @@ func NewRing(dev *device.Device, config *RingConfig) (*Ring, error) {
 	if config != nil && config.Size != 0 {
 		size = config.Size
 	}
-	ring, err := mem.NewRingOn(mem.DeviceNode(d.Attr().Name), size, d.LocalAccess(), d.Domain())
+	access := d.LocalAccess() | ordering(config != nil && config.RelaxedOrdering)
+	ring, err := mem.NewRingOn(mem.DeviceNode(d.Attr().Name), size, access, d.Domain())
 	if err != nil {
 		return nil, fmt.Errorf("create buffer ring: %w", err)
 	}

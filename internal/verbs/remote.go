@@ -14,6 +14,7 @@ const (
 	UseFlush
 	UsePersistent
 	UseReadOnly
+	UseRelaxedOrdering
 
 	NativeVisibility  Use = 1 << 8
 	NativePersistence Use = 1 << 9
