@@ -16,6 +16,10 @@
 // [Endpoint.DialContext] give a [net.Listener] and a [net.Conn] instead, at the cost of one copy
 // each way.
 //
+// [Conn.Grant] opens memory to the peer, which can then move many scattered ranges with one call of
+// [Conn.ReadBlocks] or [Conn.WriteBlocks]. On hosts with several NICs, bulk data spreads over them all, and a
+// connection outlives the loss of any one.
+//
 // Every method is safe from many goroutines. A call whose context ends returns the context's
 // error, and a clean end of messages is a bare [io.EOF]. Other errors of a connection are a
 // [*net.OpError], and match [net.ErrClosed] after Close, syscall.EPIPE once sending is over,

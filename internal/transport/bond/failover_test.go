@@ -35,6 +35,7 @@ func (w *world) state() string {
 		text = append(text, w.views[end].Data[:w.words*wordSize]...)
 		note(b.stopping.Load(), b.rails.carrier.id, b.rails.returned, b.ordered.held.len(), b.bulk.unassigned, len(b.exposed.byID))
 		note(b.replay.confirmed, b.replay.kept.len(), b.replay.epoch, b.intake.delivered.Load(), b.intake.from.id, b.intake.next, b.intake.epoch)
+		note(b.replay.reached, b.replay.watched.len())
 		b.ordered.eachJob(noteJob)
 		for i := range b.bulk.jobs.len() {
 			noteJob(b.bulk.jobs.at(i))
@@ -89,6 +90,7 @@ func TestEveryInterleavingOfAFailoverKeepsThePromises(t *testing.T) {
 		"a message each way":      {script: script{message, reply}},
 		"a write and its message": {script: script{writeThenMessage}},
 		"an atomic operation":     {script: script{fetchAdd}},
+		"a flush":                 {script: script{flush}},
 		"a read":                  {script: script{read}},
 		"a bulk write":            {script: script{bulkWrite}},
 		"on the second rail":      {script{bulkRead, bulkWrite}, 1},
@@ -108,7 +110,7 @@ func TestRandomRunsOutliveTheLossOfTwoRails(t *testing.T) {
 	if os.Getenv("VERBENA_TEST_LONG") == "1" {
 		runs = 200_000
 	}
-	steps := script{message, reply, writeThenMessage, fetchAdd, read, bulkRead, bulkWrite}
+	steps := script{message, reply, flush, writeThenMessage, fetchAdd, read, bulkRead, bulkWrite}
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range runs {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))

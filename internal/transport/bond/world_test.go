@@ -129,6 +129,18 @@ func (w *world) post(op transport.Operation, completed func(word int, op *transp
 func message(w *world) { w.send(0) }
 func reply(w *world)   { w.send(1) }
 
+// flush sends a frame whose sender waits to hear that the peer's NIC has it.
+func flush(w *world) {
+	w.sent[0]++
+	link := w.ends[0].parts.Link
+	w.ends[0].locked(func() {
+		f := transport.SendControl(link, wire.KindCredit, 0, wire.Control{ID: w.sent[0]})
+		f.Confirm = true
+		ticket := f.Ticket
+		w.atEnd = append(w.atEnd, func() { w.require(link.Reached(ticket), "a flush never ended") })
+	})
+}
+
 func writeThenMessage(w *world) {
 	w.set(0, w.words, payload)
 	word := w.post(transport.Operation{Op: driver.OpWrite}, func(_ int, _ *transport.Operation, err error) { w.require(err == nil, "a write failed") })
