@@ -16,3 +16,12 @@ func Current(present []Candidate, earlier, peer Candidate) (found Candidate, ok 
 	}
 	return found, ok
 }
+
+// CountPorts counts the ports that a host's candidates are on.
+func CountPorts(candidates []Candidate) int {
+	ports := map[devicePort]bool{}
+	for _, c := range candidates {
+		ports[c.devicePort()] = true
+	}
+	return len(ports)
+}

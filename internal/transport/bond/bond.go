@@ -107,6 +107,7 @@ func (b *Bond) Parts() transport.Parts {
 	parts.Link, parts.Remote, parts.SendLock = (*link)(b), (*remote)(b), &b.mu
 	if b.config.Movable {
 		parts.Memory = &b.memory
+		parts.Limits.Window = rc.WindowOver(parts.Limits.Window, fabric.CountPorts(b.config.Ours))
 	}
 	return parts
 }

@@ -156,3 +156,6 @@ func (s *sizes) followLink(gbps float64) {
 	s.limits.Window = min(max(bytesIn(windowDelay), minWindowLimit), maxWindowLimit)
 	s.limits.Growth = max(s.pinned/4, minWindowGrowth)
 }
+
+// WindowOver is the largest credit window that is of use on several ports, given that for one.
+func WindowOver(window, ports int) int { return min(window*max(ports, 1), maxWindowLimit) }
