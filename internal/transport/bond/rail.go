@@ -74,7 +74,7 @@ func (r *rail) path() rc.Path {
 	path := r.bond.config.Path
 	path.Local, path.Remote, path.SendLock = r.local, r.remote, &r.bond.mu
 	if r.bond.config.Movable {
-		path.PortChanged = r.portChanged
+		path.Numbered, path.PortChanged = true, r.portChanged
 	}
 	return path
 }

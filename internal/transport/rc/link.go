@@ -27,6 +27,8 @@ type Path struct {
 	Stream bool
 	// BareFrames says that both ends have wire.FeatureBareFrames.
 	BareFrames bool
+	// Numbered says that the peer counts the protocol's frames, so that the link may add none of those itself.
+	Numbered bool
 	// SendLock, unless it is nil, is shared with the connection's other links.
 	SendLock *sync.Mutex
 	// PortChanged, unless it is nil, is told under the poll lock when the local port goes down, and with a
@@ -160,7 +162,10 @@ func (l *Link) assemble() {
 	}
 	l.remote = remoteAccess{
 		queue: q, memory: c.memory, windows: windowSet{closer: &c.memory.closer},
-		exactRegions: hardware.NeedsExactRegion(has), bindsMustLead: hardware.BindsMustLead(has),
+		exactRegions: hardware.NeedsExactRegion(has), bindsMustLead: hardware.BindsMustLead(has), filler: wire.KindCredit,
+	}
+	if l.path.Numbered {
+		l.remote.filler = wire.KindPing
 	}
 	l.remote.abilities.ReadOnly = !c.memory.pins
 	if !has.Has(driver.CapWindows) {

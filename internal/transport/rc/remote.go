@@ -20,6 +20,7 @@ type remoteAccess struct {
 	abilities     transport.Abilities
 	exactRegions  bool
 	bindsMustLead bool
+	filler        wire.Kind // of a frame that is sent only for its completion
 }
 
 // Abilities implements transport.Remote.
@@ -55,7 +56,7 @@ func (a *remoteAccess) Expose(view mem.View, use transport.Use, prepared transpo
 	a.windows.bind(w, view, use)
 	view.Block.Chunk().PostedTo(a.queue.poll)
 	if q := a.queue; a.bindsMustLead && q.queued != q.retired {
-		q.Next(wire.KindCredit, 0).Confirm = true // the bind waits for its completion
+		q.Next(a.filler, 0).Confirm = true // the bind waits for its completion
 	}
 	a.queue.enqueueOther(driver.OpBind).window = w
 	return w
