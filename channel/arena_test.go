@@ -145,6 +145,20 @@ func TestMemoryThatCannotBePinnedForWritingWorksAfterADial(t *testing.T) {
 	})
 }
 
+func TestMemoryThatCannotBePinnedForWritingIsGrantedIfItWasRegisteredFirst(t *testing.T) {
+	eachNIC(t, func(t *testing.T, config Config) {
+		file, peersConfig := mapMemory(t, 4096), config
+		hooks.Of(&config).WrapPD = func(pd driver.PD) driver.PD { return unpinnablePD{pd, file} }
+		ep := open(t, config)
+		local, ln := whole(t, ep, file, false), listen(t, open(t, peersConfig))
+		for range 2 { // they start on different NICs
+			client, server := connect(t, ep, ln)
+			_, remote := grantTo(t, server, client, local, AllowRead)
+			require.Equal(t, 4096, remote.Len())
+		}
+	})
+}
+
 func TestAnArenaThatManyPeersShareIsLockedOnceOrCounted(t *testing.T) {
 	const size, clients = 8 << 20, 4
 	config := Config{Transport: RDMA}

@@ -44,6 +44,9 @@ func (l *BlockList) Reset() { l.list.Reset() }
 // A Transfer is a block list on its way. Its future must be consumed like any other, and resolves only
 // when no further byte of the transfer can land. The completion's Length is the bytes of all blocks. After
 // an error, any of the blocks may have moved, whole or in part.
+//
+// If the whole connection fails, bytes of a write may still be in the network. The peer's memory is safe from
+// them once its Revoke has returned, or its own end of the connection is done.
 type Transfer struct {
 	cq.Future
 	conn     *Conn
@@ -92,8 +95,7 @@ func (t Transfer) Finish(ctx context.Context) error {
 // context.Canceled, unless the transfer had already ended. Cancel does not consume it.
 //
 // Cancel waits only for the few slices that are in flight. If ctx ends first, or Config.Linger passes, it cuts
-// the connection off, which is the only error. Bytes of a write may then still be in the network, so the
-// peer must revoke its grant before it reuses the memory.
+// the connection off, which is the only error.
 func (t Transfer) Cancel(ctx context.Context) error {
 	return t.conn.opError("cancel", t.transfer.Cancel(ctx))
 }

@@ -4,12 +4,17 @@ package channel
 
 import (
 	"context"
+	"errors"
 	"io"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 func TestRecvIntoPutsEveryMessageInTheCallersMemory(t *testing.T) {
@@ -85,4 +90,39 @@ type cancelledOnWait struct {
 func (c cancelledOnWait) Done() <-chan struct{} {
 	c.cancel()
 	return c.Context.Done()
+}
+
+func TestReadsOfADroppedMessageEndBeforeRecvIntoReusesTheirMemory(t *testing.T) {
+	checkResources(t)
+	const size = 1 << 20
+	a, b := openRailHost(t, Config{}, 10), openRailHost(t, Config{}, 10)
+	server, client := connectRogue(t, b.Endpoint, listen(t, a.Endpoint))
+	arena := whole(t, b.Endpoint, mapMemory(t, size), false)
+	sent := sendAsync(testContext(t), t, client, 1, size)
+	awaitReadable(t, server.Conn)
+	send(t, client, 2, 100)
+	reading := make(chan struct{})
+	stall := sync.OnceFunc(func() {
+		a.nics[0].HoldIncoming()
+		close(reading)
+	})
+	b.nics[0].WatchPosts(func(op driver.Op, _ driver.SGE) {
+		if op == driver.OpRead {
+			stall()
+		}
+	})
+	var m buffer.Buffer
+	received := async(func() (err error) {
+		m, err = server.RecvInto(testContext(t), arena.Retain())
+		return err
+	})
+	<-reading
+	closed := async(client.Close)
+	server.await(t, wire.KindFin, 1)
+	a.nics[0].ReleaseIncoming()
+	require.NoError(t, errors.Join(<-received, <-closed))
+	defer m.Release()
+	require.Error(t, <-sent)
+	<-server.Done()
+	requirePattern(t, m.Bytes(), 2, 100)
 }

@@ -26,7 +26,8 @@ type railLog struct {
 	slog.Handler
 	mu       sync.Mutex
 	warnings int
-	changed  chan struct{}
+	// These are closed and replaced at each record, and at each about a device event.
+	changed, deviceEvent chan struct{}
 }
 
 func (l *railLog) Enabled(context.Context, slog.Level) bool { return true }
@@ -37,6 +38,10 @@ func (l *railLog) Handle(_ context.Context, record slog.Record) error {
 	defer l.mu.Unlock()
 	if record.Level == slog.LevelWarn {
 		l.warnings++
+	}
+	if record.Message == "verbena: device event" {
+		close(l.deviceEvent)
+		l.deviceEvent = make(chan struct{})
 	}
 	close(l.changed)
 	l.changed = make(chan struct{})
@@ -69,13 +74,18 @@ type railHost struct {
 
 // openRailHost gives each NIC a speed.
 func openRailHost(t *testing.T, config Config, gbps ...float64) railHost {
-	h := railHost{nics: newNICs(len(gbps)), log: &railLog{changed: make(chan struct{})}}
+	h := railHost{nics: newNICs(len(gbps))}
 	for i, nic := range h.nics {
 		nic.Describe(func(m *soft.Model) { m.Gbps = gbps[i] })
 	}
+	h.open(t, config)
+	return h
+}
+
+func (h *railHost) open(t *testing.T, config Config) {
+	h.log = &railLog{changed: make(chan struct{}), deviceEvent: make(chan struct{})}
 	config.Transport, config.testHooks, config.Logger = RDMA, onNICs(h.nics).testHooks, slog.New(h.log)
 	h.Endpoint = open(t, config)
-	return h
 }
 
 // awaitRails waits until c has a rail up on each of this many ports of its host.
@@ -288,27 +298,14 @@ func TestOneNICReachesWhicheverOfThePeersWorks(t *testing.T) {
 	require.EqualValues(t, 1, server.Stats().Failovers)
 }
 
-func TestAFaultOfEveryNICIsWaitedOut(t *testing.T) {
-	for _, gbps := range [][]float64{{10}, {10, 10}} {
-		checkResources(t)
-		a, b := openRailHost(t, Config{}, gbps...), openRailHost(t, Config{}, gbps...)
-		client, server := connect(t, a.Endpoint, listen(t, b.Endpoint))
-		a.awaitRails(t, client, len(gbps))
-		b.awaitRails(t, server, len(gbps))
-		a.log.mu.Lock()
-		seen := a.log.changed
-		a.log.mu.Unlock()
-		for _, nic := range a.nics {
-			nic.PortDown()
-		}
-		<-seen
-		send(t, client, 1, 100)
-		for _, nic := range a.nics {
-			nic.PortUp()
-		}
-		expect(t, server, 1, 100)
-		require.NoError(t, errors.Join(client.Close(), server.Close(), a.Close(), b.Close()))
-	}
+func TestAFlapOfALonePortIsWaitedOut(t *testing.T) {
+	checkResources(t)
+	a, b := openRailHost(t, Config{}, 10), openRailHost(t, Config{}, 10)
+	client, server := connect(t, a.Endpoint, listen(t, b.Endpoint))
+	a.takeDown(a.nics[0])
+	send(t, client, 1, 100)
+	a.nics[0].PortUp()
+	expect(t, server, 1, 100)
 }
 
 func TestWithItsLastNICAConnectionFails(t *testing.T) {

@@ -86,6 +86,12 @@ func (c *Chunk) From(source Source) bool { return c.source == source }
 // UserOwned reports whether the chunk is the user's own memory, which is outside any budget.
 func (c *Chunk) UserOwned() bool { return c.region != nil }
 
+// UserManaged is UserOwned, or else reports whether the chunk is from a pool or a ring that the user has made.
+func (c *Chunk) UserManaged() bool {
+	first := c.registrations.Load()
+	return c.region != nil || first != nil && !first.domain.private
+}
+
 // Len is the chunk's size in bytes.
 func (c *Chunk) Len() int { return len(c.data) }
 

@@ -157,7 +157,7 @@ func (e *end) finishRead() bool {
 	}
 	op, err := e.link.Remote.FinishRead(&e.far.link.Remote)
 	require.NoError(e.t, err)
-	e.inbounds.Fetched(op.Message)
+	e.inbounds.Fetched(op.Message, true)
 	return true
 }
 

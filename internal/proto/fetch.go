@@ -15,6 +15,8 @@ type fetch struct {
 	open     int // offers, oldest first
 	reads    int // in flight
 	pin      pinState
+	// failed says that a read has, so that the message must start again in pieces, and piecesOnly that it has.
+	failed, piecesOnly bool
 }
 
 // pinState is that of the memory which a message is read into.
@@ -72,7 +74,7 @@ func (s *Inbounds) advance(in *inbound) {
 		return
 	}
 	f := &in.fetch
-	for f.pin == pinIdle && f.unread() != nil {
+	for f.pin == pinIdle && !f.failed && f.unread() != nil {
 		size, reads := s.peer.readLimits()
 		if f.reads >= reads {
 			break
@@ -83,7 +85,10 @@ func (s *Inbounds) advance(in *inbound) {
 		}
 	}
 	switch {
-	case f.pulled:
+	case f.pulled, f.failed && (f.reads > 0 || f.pin == pinning):
+	case f.failed:
+		*f = fetch{piecesOnly: true}
+		s.pull(in, 0)
 	case f.pin == unpinnable:
 		f.supplied, f.open, f.pin = f.offers[0].offset, 0, pinIdle
 		s.pull(in, wire.FlagCopy)
@@ -99,7 +104,9 @@ func (s *Inbounds) advance(in *inbound) {
 }
 
 func (s *Inbounds) pull(in *inbound, flags wire.Flags) {
-	in.fetch.pulled = true
+	if in.fetch.pulled = true; in.fetch.piecesOnly {
+		flags = wire.FlagCopy
+	}
 	transport.SendControl(s.peer.Link, wire.KindPull, flags, wire.Control{ID: in.id, Offset: uint64(in.fetch.supplied)})
 }
 
@@ -149,13 +156,14 @@ func (s *Inbounds) pinForRead(in *inbound, view mem.View) {
 	})
 }
 
-// Fetched is called when a read for a message has succeeded.
-func (s *Inbounds) Fetched(id uint32) {
+// Fetched is called when a read for a message has ended, and the link goes on.
+func (s *Inbounds) Fetched(id uint32, succeeded bool) {
 	in := s.byID[id]
 	if in == nil {
 		return
 	}
 	in.fetch.endRead()
+	in.fetch.failed = in.fetch.failed || !succeeded
 	if in.state == withdrawn {
 		s.withdraw(in)
 	} else {

@@ -302,8 +302,17 @@ func (s *Inbounds) dropWhere(unwanted func(*inbound) bool) {
 // DropAll is for our own Close.
 func (s *Inbounds) DropAll() { s.dropWhere(func(*inbound) bool { return true }) }
 
-// DropLazy is for the peer's Close, which has failed their Sends.
-func (s *Inbounds) DropLazy() { s.dropWhere(func(in *inbound) bool { return in.lazy }) }
+// DropLazy is for the peer's Close, which has failed their Sends. A message that is being read into a reader's
+// memory stays until those reads have ended, or the next message could be put under them.
+func (s *Inbounds) DropLazy() {
+	s.dropWhere(func(in *inbound) bool {
+		if in.placed && in.fetch.reads > 0 {
+			in.state = withdrawn
+			return false
+		}
+		return in.lazy
+	})
+}
 
 // DropFromFirstGap is for the end of the link. It drops the first message that can no longer become
 // whole and all behind it, so that none is skipped, and reports whether there was no such message.

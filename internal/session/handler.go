@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -137,9 +138,9 @@ func (h *handler) Completed(op *transport.Operation, err error) {
 			result = completion.Result{Err: h.config.Owner.OpError(op.Op.String(), err)}
 		}
 		op.Future.ResolveWith(result)
-	case op.Message != 0 && err == nil:
+	case op.Message != 0 && (err == nil || errors.Is(err, transport.ErrUnreachable)):
 		h.Receiver.mu.Lock()
-		h.inbounds.Fetched(op.Message)
+		h.inbounds.Fetched(op.Message, err == nil)
 		(*Session)(h).react()
 		h.Receiver.mu.Unlock()
 	}

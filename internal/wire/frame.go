@@ -56,11 +56,11 @@ const (
 	KindYielded  // the answer, after which credit frames give the window again
 
 	// These need FeatureRoutes, and are about the rail that they travel on.
-	KindPing          // answer with an Ack
-	KindAck           // Offset: how many numbered frames have arrived
+	KindPing          // ID: answer with an Ack
+	KindAck           // Offset: how many numbered frames have arrived; ID is that of the Ping, or 0
 	KindResume        // ID is the epoch, and Offset the number of the next frame; the payload lists lost rails
 	KindAskKey        // ID: open this exposure on this rail
-	KindKey           // ID, Key: the answer
+	KindKey           // ID, Key: the answer; Offset is 1 for a key of the private domain
 	KindForgetKey     // ID: that key has ended
 	KindPrivateOpen   // the payload is a RailEnd that wants to reach the private domain
 	KindPrivateAccept // the answer, a RailEnd

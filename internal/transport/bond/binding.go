@@ -14,6 +14,7 @@ import (
 type binding struct {
 	exposure *exposure
 	rail     *rail
+	private  bool
 	window   transport.Exposure
 	region   *rc.Region
 	asked    bool // the peer keeps its key until it is told to forget it
@@ -30,7 +31,7 @@ func (b *binding) key() uint32 {
 func (b *binding) open(p *pin) bool {
 	defer p.used()
 	e := b.exposure
-	if e.route.Private {
+	if b.private {
 		b.region, _ = p.unwrap().(*rc.Region)
 		return b.region != nil
 	}
@@ -69,7 +70,6 @@ func (b *binding) close() {
 type bindings struct{ rail *rail }
 
 var (
-	errNoWindow     = errors.New("its NIC on this rail cannot bind a memory window there")
 	errPartlyPinned = errors.New("its memlock limit does not allow that")
 	errClosed       = errors.New("it has closed that memory")
 )
@@ -83,11 +83,8 @@ func (s *bindings) ask(f *wire.Frame) error {
 		return nil
 	case slices.ContainsFunc(e.bindings, func(b *binding) bool { return b.rail == r }):
 		return outOfTurn(f)
-	case !e.route.Private && !r.link.CanBind(e.view):
-		r.refuse(wire.KindKey, f.ID, errNoWindow)
-		return nil
 	}
-	b := &binding{exposure: e, rail: r, asked: true}
+	b := &binding{exposure: e, rail: r, asked: true, private: !r.link.CanBind(e.view)}
 	e.bindings = append(e.bindings, b)
 	if b.open(nil) {
 		b.answer()
@@ -99,7 +96,10 @@ func (s *bindings) ask(f *wire.Frame) error {
 
 // answer follows the bind on its queue pair, so the key works when it arrives.
 func (b *binding) answer() {
-	b.rail.control(wire.KindKey, wire.Control{ID: b.exposure.route.Exposure, Key: b.key()})
+	f := b.rail.control(wire.KindKey, wire.Control{ID: b.exposure.route.Exposure, Key: b.key()})
+	if b.private {
+		f.Control.Offset = 1
+	}
 }
 
 func (b *binding) pinLater() {
@@ -108,11 +108,13 @@ func (b *binding) pinLater() {
 	if err != nil {
 		return
 	}
+	private := b.private
 	r.later(func() {
-		if !e.route.Private && e.use.Partial { // the next message from that memory then needs no pin
+		if !private { // later uses of that memory then need no pin, unless the kernel refuses it
 			r.main.parts.Memory.Register(e.view.Block)
+			private = !r.link.CanBind(e.view)
 		}
-		err = p.fill(e.view, e.use, e.route.Private)
+		err = p.fill(e.view, e.use, private)
 	}, func() {
 		switch {
 		case err != nil:
@@ -122,6 +124,7 @@ func (b *binding) pinLater() {
 		case p.Len() < len(e.view.Data):
 			err = errPartlyPinned
 		default:
+			b.private = private
 			b.open(p)
 			b.answer()
 			return

@@ -140,10 +140,16 @@ func (b *Bond) abort(sign transport.Certainty, cause error) {
 
 func (b *Bond) violation(what string) { b.abort(transport.Definite, wire.Violation(what)) }
 
+// mistakes are the statuses of a request that one of the two ends got wrong. A failing NIC may give any other.
+var mistakes = []driver.Status{
+	driver.StatusLocalLength, driver.StatusLocalOperation, driver.StatusLocalProtection, driver.StatusWindowBind,
+	driver.StatusLocalAccess, driver.StatusRemoteInvalidRequest, driver.StatusRemoteAccess,
+}
+
 // fatal reports whether a failure is no fault of its path, so that it would happen on any rail.
 func fatal(cause error) bool {
 	if failed, ok := errors.AsType[*driver.CompletionError](cause); ok && failed.Status != driver.StatusFlushed {
-		return failed.Status != driver.StatusRetriesExceeded
+		return slices.Contains(mistakes, failed.Status)
 	}
 	if event, ok := errors.AsType[*driver.EventError](cause); ok {
 		return event.Type == driver.EventQPAccessError || event.Type == driver.EventQPRequestError

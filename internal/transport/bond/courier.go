@@ -17,30 +17,39 @@ type courier struct {
 	waiting     queue[*job]
 	stranded    []*job
 	jobs, bytes int // that wait or are posted
+	slices      int // the bulk ones among those jobs
 	pinning     bool
 	keys        map[uint32]peerKey // by exposure
 }
 
+// jobsRoute marks the operations that a courier posts, which a link passes back untouched.
+var jobsRoute = wire.Route{Exposure: 1}
+
 // A peerKey is one that we have asked for.
 type peerKey struct {
-	value uint32
-	known bool
+	value   uint32
+	private bool // it works on the lane to the private domain
+	known   bool
 }
 
 func (c *courier) take(j *job) {
 	r := c.rail
 	j.state, j.rail = assigned, r
 	c.waiting.push(j)
-	c.jobs++
-	c.bytes += j.size
+	c.count(j, 1)
 	r.due = true
 	c.key(j) // so that the keys of several jobs are on their way at once
 	r.bond.watchdog.arm()
 }
 
-func (c *courier) forget(j *job) {
-	c.jobs--
-	c.bytes -= j.size
+func (c *courier) forget(j *job) { c.count(j, -1) }
+
+func (c *courier) count(j *job, n int) {
+	c.jobs += n
+	c.bytes += n * j.size
+	if j.op.Bulk() {
+		c.slices += n
+	}
 }
 
 // expectsKey reports whether the job's key has come, or been asked for.
@@ -54,10 +63,10 @@ func (c *courier) expectsKey(j *job) bool {
 }
 
 // key asks for the job's key if need be.
-func (c *courier) key(j *job) (value uint32, known bool) {
+func (c *courier) key(j *job) (_ peerKey, known bool) {
 	route := &j.op.Route
 	if route.Exposure == 0 || route.Rail == c.rail.id {
-		return j.op.Key, true
+		return peerKey{j.op.Key, route.Private, true}, true
 	}
 	key, asked := c.keys[route.Exposure]
 	if !asked {
@@ -69,7 +78,7 @@ func (c *courier) key(j *job) (value uint32, known bool) {
 		}
 		c.rail.control(wire.KindAskKey, wire.Control{ID: route.Exposure})
 	}
-	return key.value, key.known
+	return key, key.known
 }
 
 func (c *courier) receiveKey(f *wire.Frame) error {
@@ -78,7 +87,7 @@ func (c *courier) receiveKey(f *wire.Frame) error {
 	case !asked || f.Kind == wire.KindKey && key.known:
 		return outOfTurn(f)
 	case f.Kind == wire.KindKey && f.Flags&wire.FlagRefused == 0:
-		c.keys[f.ID] = peerKey{f.Key, true}
+		c.keys[f.ID] = peerKey{f.Key, f.Offset != 0, true}
 	default:
 		delete(c.keys, f.ID)
 		c.refuse(peersRefusal(f), func(j *job) bool { return j.op.Route.Exposure == f.ID })
@@ -101,7 +110,7 @@ func (c *courier) refuse(cause error, chosen func(*job) bool) {
 			c.waiting.push(j)
 			continue
 		}
-		j.refusedBy, j.refusal = append(j.refusedBy, c.rail), cause
+		j.refusedBy, j.refusal = append(j.refusedBy, c.rail), fmt.Errorf("%w: %w", transport.ErrUnreachable, cause)
 		c.forget(j)
 		c.rail.bond.rails.takeBack(j)
 	}
@@ -109,18 +118,20 @@ func (c *courier) refuse(cause error, chosen func(*job) bool) {
 
 func (c *courier) post() {
 	for c.waiting.len() > 0 && !c.pinning {
-		j, lane := c.waiting.at(0), &c.rail.main
-		if j.op.Route.Private {
-			if lane = c.rail.private.lane(); lane == nil {
-				return
-			}
-		}
-		op := j.op
-		var known bool
-		if op.Key, known = c.key(j); !known {
+		j := c.waiting.at(0)
+		key, known := c.key(j)
+		if !known {
 			return
 		}
-		op.Future, op.Route.Exposure = completion.Future{}, 1 // which tells lane.Completed that it is a job's
+		lane, other := &c.rail.main, &c.rail.private.out
+		if key.private {
+			lane, other = c.rail.private.lane(), lane
+		}
+		if lane == nil || !j.op.Bulk() && other.posted.len() > 0 { // two queue pairs keep no order between them
+			return
+		}
+		op := j.op
+		op.Future, op.Key, op.Route = completion.Future{}, key.value, jobsRoute
 		op.Local.Block.Ref(1)
 		if !lane.parts.Remote.Post(op, j.pin.unwrap()) {
 			op.Local.Block.Unref()
@@ -159,6 +170,8 @@ func (c *courier) pinLater(j *job) {
 		}
 	})
 }
+
+func (c *courier) strand(j *job) { j.state, c.stranded = stranded, append(c.stranded, j) }
 
 // giveBack frees the jobs that a lost rail has not posted.
 func (c *courier) giveBack() {

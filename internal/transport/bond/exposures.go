@@ -37,7 +37,7 @@ func (s *exposures) open(view mem.View, use transport.Use, private bool, p *pin)
 	e := &exposure{view: view, use: use, route: wire.Route{Private: private}}
 	if r.state >= railLost || p != nil && p.rail != r {
 		p.Close()
-	} else if b := (&binding{exposure: e, rail: r}); b.open(p) {
+	} else if b := (&binding{exposure: e, rail: r, private: private}); b.open(p) {
 		e.route.Rail, e.key, e.bindings = r.id, b.key(), append(e.bindings, b)
 	} else {
 		return nil

@@ -35,13 +35,13 @@ func (w *world) state() string {
 		text = append(text, w.views[end].Data[:w.words*wordSize]...)
 		note(b.stopping.Load(), b.rails.carrier.id, b.rails.returned, b.ordered.held.len(), b.bulk.unassigned, len(b.exposed.byID))
 		note(b.replay.confirmed, b.replay.kept.len(), b.replay.epoch, b.intake.delivered.Load(), b.intake.from.id, b.intake.next, b.intake.epoch)
-		note(b.replay.reached, b.replay.watched.len())
+		note(b.replay.reached, b.replay.watched.len(), b.replay.asked, b.replay.awaited)
 		b.ordered.eachJob(noteJob)
 		for i := range b.bulk.jobs.len() {
 			noteJob(b.bulk.jobs.at(i))
 		}
 		for _, r := range b.rails.all {
-			note(r.id, r.state, r.peerFreed, r.pinged, r.unsettled, r.courier.keys)
+			note(r.id, r.state, r.peerFreed, r.pinged, r.unsettled, r.courier.keys, r.receipts.asked, r.receipts.jobs.len())
 		}
 		for _, pair := range w.links {
 			l := pair[end]

@@ -57,7 +57,7 @@ func (in *intake) receive(r *rail, frames []transport.Arrival) {
 		in.frames, in.bytes = 0, 0
 		in.bond.mu.Lock()
 		defer in.bond.mu.Unlock()
-		in.bond.rails.carrier.sendAck()
+		in.bond.rails.carrier.sendAck(0)
 		in.bond.flow(transport.Soon)
 	}
 }
@@ -86,13 +86,14 @@ func (in *intake) control(r *rail, f *wire.Frame) {
 	switch {
 	case f.Kind == wire.KindPing:
 		if b.config.Movable {
-			r.sendAck()
+			r.sendAck(f.ID)
 		}
 	case f.Kind >= wire.KindAskKey && f.Kind <= wire.KindPrivateAccept:
 		err = r.receive(f)
 	case !b.config.Movable:
 		err = outOfTurn(f)
 	case f.Kind == wire.KindAck:
+		r.receipts.receive(f.ID)
 		b.replay.confirm(f.Offset)
 	case f.Kind == wire.KindResume:
 		err = in.resume(r, f)

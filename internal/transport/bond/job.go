@@ -1,7 +1,6 @@
 package bond
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,7 +11,7 @@ import (
 
 // The states of a job:
 //
-//	free --a rail is chosen--> assigned --> posted --> done
+//	free --a rail is chosen--> assigned --> posted --> done       (a bulk write: after its receipt)
 //	  ^---------refused, or lost--/           | the rail is lost
 //	  ^-----no byte can land any more----- stranded --an atomic operation--> done
 type jobState uint8
@@ -74,9 +73,6 @@ func (j *job) landed() {
 
 // report gives the job's memory back first, so that whoever learns of the outcome finds it free.
 func (j *job) report(b *Bond) {
-	if j.op.Message != 0 && j.err != nil && !b.stopping.Load() {
-		b.abort(transport.Definite, errors.Join(errors.New("no rail can fetch a large message"), j.err))
-	}
 	j.op.Local.Block.Unref()
 	b.handler.Completed(&j.op, j.err)
 	*j = job{}

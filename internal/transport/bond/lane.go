@@ -47,6 +47,7 @@ func (l *lane) Progress() {
 		return
 	}
 	if r.state < railLost {
+		r.receipts.ask()
 		r.beat()
 	}
 	if l == &b.rails.carrier.main {
@@ -57,21 +58,24 @@ func (l *lane) Progress() {
 
 func (l *lane) Completed(op *transport.Operation, err error) {
 	r, b := l.rail, l.rail.bond
-	if op.Route.Exposure == 0 { // it was posted while the bond was direct
+	if op.Route != jobsRoute { // it was posted while the bond was direct
 		b.handler.Completed(op, err)
 		return
 	}
 	j := l.posted.pop()
 	r.courier.forget(j)
+	r.due = r.due || r.courier.waiting.len() > 0
 	switch {
+	case err == nil && j.op.Bulk() && !j.reads() && b.config.Movable:
+		r.receipts.await(j)
+		return
 	case err == nil:
 		j.state, j.op.Value = done, op.Value
 		return
 	case fatal(err):
 		j.fail(err)
 	default:
-		j.state = stranded
-		r.courier.stranded = append(r.courier.stranded, j)
+		r.courier.strand(j)
 	}
 	b.lose(r, transport.Symptom, err)
 }
@@ -93,8 +97,16 @@ func (l *lane) Ended(cause error) (abandonErr error) {
 	if !b.stopping.Load() {
 		b.react()
 	}
+	reading := r.private.ready
 	b.mu.Unlock()
-	if main && !b.config.Movable {
+	if !main {
+		close(r.private.stopped)
+		return cause
+	}
+	if !b.config.Movable {
+		if reading {
+			<-r.private.stopped
+		}
 		cause = b.end(cause)
 	}
 	r.pins.Wait()

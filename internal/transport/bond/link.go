@@ -26,6 +26,8 @@ func (l *link) Last() *transport.Frame {
 		return nil
 	case l.ordered.held.len() > 0:
 		return l.ordered.lastFrame()
+	case l.ordered.flight.len() > 0:
+		return nil
 	}
 	return l.replay.openPack()
 }
@@ -51,7 +53,7 @@ func (l *link) Reached(t transport.Ticket) bool {
 	if l.direct != nil {
 		return l.direct.Reached(t)
 	}
-	return int32(l.replay.reached-t) >= 0
+	return l.replay.hasReached(t)
 }
 
 func (l *link) Stats() transport.Stats {
@@ -69,7 +71,9 @@ func (l *link) Delivered() uint64 {
 	return delivered
 }
 
+// Shrink comes with each heartbeat of an idle connection, which the rails that stand by need too.
 func (l *link) Shrink() {
+	l.watchdog.examineAll()
 	for _, r := range l.rails.all {
 		r.shrink()
 	}

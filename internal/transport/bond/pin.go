@@ -5,7 +5,9 @@ import (
 	"github.com/verbena-rdma/verbena/internal/transport"
 )
 
-// A pin is what one rail has prepared. That rail's device stays open until the pin is used or closed.
+// A pin is what one rail has prepared. Whoever holds it ends it once: with Close, or else by passing unwrap's
+// result to the rail's link and calling used. The teardown of the rail's main link waits for that, so that the
+// device stays open. Hence nothing may keep a pin of a lost rail.
 type pin struct {
 	rail    *rail
 	private bool          // inner is a region of the rail's private domain

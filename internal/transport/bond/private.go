@@ -16,6 +16,7 @@ type privateAccess struct {
 
 	out      lane
 	outLink  *rc.Link
+	stopped  chan struct{} // closed when that link's queue pair has stopped
 	opening  bool
 	answered bool
 	ready    bool
@@ -56,14 +57,17 @@ func (a *privateAccess) makeLink() error {
 		return err
 	}
 	return r.start(&a.out, link, func() {
-		a.outLink = link
+		a.outLink, a.stopped = link, make(chan struct{})
 		a.out.init(r, link)
 	})
 }
 
 func (a *privateAccess) fail(cause error) {
 	a.refusal = cause
-	a.rail.courier.refuse(cause, func(j *job) bool { return j.op.Route.Private })
+	a.rail.courier.refuse(cause, func(j *job) bool {
+		key, _ := a.rail.courier.key(j)
+		return key.private
+	})
 }
 
 func (a *privateAccess) receive(f *wire.Frame) error {

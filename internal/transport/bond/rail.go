@@ -52,7 +52,6 @@ type rail struct {
 	state     railState
 	cause     error // from railLost on
 	upSince   time.Time
-	portDown  bool
 	announced bool // the peer knows of the rail
 	peerFreed bool
 
@@ -61,6 +60,7 @@ type rail struct {
 	courier  courier
 	bindings bindings
 	private  privateAccess
+	receipts receipts
 	pulse
 	due bool // flush has work
 
@@ -122,8 +122,9 @@ func (r *rail) refuse(kind wire.Kind, id uint32, cause error) {
 	f.Flags, f.Body = wire.FlagRefused, append(f.Body, wire.Reason(cause.Error())...)
 }
 
-func (r *rail) sendAck() {
-	r.control(wire.KindAck, wire.Control{Offset: r.bond.intake.delivered.Load()})
+// sendAck answers the ping with this id, or else none.
+func (r *rail) sendAck(ping uint32) {
+	r.control(wire.KindAck, wire.Control{ID: ping, Offset: r.bond.intake.delivered.Load()})
 }
 
 // receive handles a frame about keys, or about the private domain.
@@ -164,23 +165,6 @@ func (r *rail) later(slow, finish func()) {
 	})
 }
 
-// portChanged gives the rail up at once if another can take over. The last one is left to its retries.
-func (r *rail) portChanged(down error) {
-	b := r.bond
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if r.portDown = down != nil; r.state >= railLost {
-		return
-	}
-	for _, other := range b.rails.all {
-		if r.portDown && other.state == railUp && !other.portDown {
-			b.lose(r, transport.Definite, down)
-			b.react()
-			return
-		}
-	}
-}
-
 // stop aborts the rail's links, takes its jobs back, and starts to free the rest.
 func (r *rail) stop(sign transport.Certainty, cause error) {
 	r.bond.replay.catchUp()
@@ -190,6 +174,7 @@ func (r *rail) stop(sign transport.Certainty, cause error) {
 	}
 	r.eachLane(func(l *lane) { l.parts.Link.Abort(sign, cause) })
 	r.courier.giveBack()
+	r.receipts.strand()
 	r.bond.dropPins(r)
 	go r.free()
 }
@@ -217,4 +202,5 @@ func (r *rail) shrink() {
 		l.posted.shrink()
 	})
 	r.courier.waiting.shrink()
+	r.receipts.jobs.shrink()
 }

@@ -23,7 +23,7 @@ type railSet struct {
 
 func (s *railSet) add(b *Bond, id uint32, local, remote fabric.Candidate) *rail {
 	r := &rail{bond: b, id: id, local: local, remote: remote, record: s.recordOf(local, remote), announced: id == firstRail}
-	r.courier.rail, r.bindings.rail, r.private.rail, r.record.rail = r, r, r, r
+	r.courier.rail, r.bindings.rail, r.private.rail, r.receipts.rail, r.record.rail = r, r, r, r, r
 	s.all = append(s.all, r)
 	return r
 }
@@ -62,7 +62,7 @@ func (s *railSet) nextCarrier() (best *rail) {
 	return best
 }
 
-func (r *rail) doubtful() bool { return r.portDown || r.pinged }
+func (r *rail) doubtful() bool { return r.portDown != nil || r.pinged }
 
 func (s *railSet) takeBack(j *job) {
 	b := j.rail.bond

@@ -43,13 +43,15 @@ func (a *remote) Pin(view mem.View, use transport.Use) (transport.Pin, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err = p.fill(view, use, use.Rights != 0 && !r.link.CanBind(view)); err == nil {
+		private := func() bool { return use.Rights != 0 && !r.link.CanBind(view) }
+		wasPrivate := private()
+		if err = p.fill(view, use, wasPrivate); err == nil {
 			return p, nil
 		}
 		a.mu.Lock()
 		moved := r != a.rails.carrier
 		a.mu.Unlock()
-		if !moved {
+		if !moved && private() == wasPrivate { // the failure may have shown that no window can cover the memory
 			return nil, err
 		}
 	}
@@ -86,6 +88,10 @@ func (a *remote) Post(op transport.Operation, prepared transport.Pin) bool {
 	}
 	if p == nil && !r.link.Registered(op.Local) {
 		return false
+	}
+	if p != nil && p.rail.state >= railLost { // too late for dropPins
+		p.Close()
+		p = nil
 	}
 	if a.config.Movable && !routed {
 		(*Bond)(a).violation("it opened memory without a route")

@@ -3,6 +3,7 @@ package bond
 import (
 	"encoding/binary"
 
+	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
@@ -17,6 +18,10 @@ type replay struct {
 	epoch     uint32 // counts the changes of carrier
 	reported  uint32 // credit that a numbered frame is sure to have returned
 
+	// Somebody waits for the frames before the number awaited, and a ping has asked for those before asked.
+	awaited, asked uint64
+
+	fin     *entry // while it is kept
 	reached transport.Ticket
 	watched queue[watch] // the frames with Confirm that the peer's NIC may not have yet
 
@@ -63,24 +68,50 @@ func (p *replay) send(e *entry) {
 		e.release()
 		return
 	}
-	p.bytes += e.size
+	e.held = e.holds()
+	p.bytes += e.held
 	if p.kept.push(e); p.kept.len() > maxKept {
 		b.violation("it does not confirm our frames")
 	}
-	if e.awaited() {
-		b.rails.carrier.sendPing()
+	if e.Kind == wire.KindFin {
+		p.fin = e
+	}
+	if e.awaited() || p.bytes >= keptBytes/2 {
+		p.awaited = p.confirmed + uint64(p.kept.len())
+		p.ask()
 	}
 	b.watchdog.arm()
+}
+
+// ask keeps one ping at a time on its way, until what is awaited has been confirmed.
+func (p *replay) ask() {
+	if p.asked <= p.confirmed && p.awaited > p.confirmed {
+		p.asked = p.confirmed + uint64(p.kept.len())
+		p.bond.rails.carrier.sendPing()
+	}
 }
 
 // awaited reports whether somebody may be waiting for the frame's confirmation, or for its memory.
 func (e *entry) awaited() bool {
 	for i := range e.Views {
-		if e.Views[i].Block.Chunk().UserOwned() {
+		if e.Views[i].Block.Chunk().UserManaged() {
 			return true
 		}
 	}
 	return e.Confirm
+}
+
+// holds is how much memory the frame keeps from being reused. A piece keeps all of its message.
+func (e *entry) holds() int {
+	if e.Kind == wire.KindPiece && len(e.Views) == 1 && !e.awaited() {
+		return len(e.Views[0].Block.Bytes())
+	}
+	return len(e.Body) + mem.TotalLen(e.Views)
+}
+
+// hasReached takes no NIC's word for a Fin, after which the frames before it could not be sent again.
+func (p *replay) hasReached(t transport.Ticket) bool {
+	return int32(p.reached-t) >= 0 && (p.fin == nil || p.fin.Ticket != t)
 }
 
 func (p *replay) transmit(e *entry) {
@@ -114,7 +145,10 @@ func (p *replay) openPack() *transport.Frame {
 func (p *replay) catchUp() {
 	if p.grown {
 		e := p.kept.at(p.kept.len() - 1)
-		e.Body, p.grown = append(e.Body, p.pack.Body[len(e.Body):]...), false
+		added := p.pack.Body[len(e.Body):]
+		e.Body, p.grown = append(e.Body, added...), false
+		e.held += len(added)
+		p.bytes += len(added)
 	}
 }
 
@@ -143,12 +177,15 @@ func (p *replay) confirm(count uint64) {
 		if !e.own {
 			p.reach(e.Ticket)
 		}
-		p.bytes -= e.size
+		if p.bytes -= e.held; e == p.fin {
+			p.fin = nil
+		}
 		e.release()
 	}
 	if p.kept.len() == 0 {
 		p.pack = nil
 	}
+	p.ask()
 }
 
 // resume sends all that is unconfirmed on the new carrier. The peer drops what it has had.
@@ -166,13 +203,15 @@ func (p *replay) resume() {
 	for i := range p.kept.len() {
 		p.transmit(p.kept.at(i))
 	}
-	carrier.sendAck()
+	carrier.sendAck(0)
 	carrier.sendPing()
 }
 
 func (p *replay) dropAll() {
 	for p.kept.len() > 0 {
-		p.kept.pop().release()
+		if e := p.kept.pop(); e != p.fin {
+			e.release()
+		}
 	}
 	p.bytes, p.pack, p.grown = 0, nil, false
 }

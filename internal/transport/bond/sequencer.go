@@ -13,6 +13,7 @@ import (
 type entry struct {
 	transport.Frame
 	size int  // of the payload
+	held int  // bytes that it is counted with while it is kept
 	own  bool // the frame is the bond's, and has no ticket
 	// behind is how many bulk jobs came before it.
 	behind uint64
@@ -40,7 +41,7 @@ func (e *entry) release() {
 //     and then have a write land again.
 //   - A frame with Fence waits for every job before it.
 //   - An atomic operation waits for the writes before it, since it is often the sign that they are there.
-//   - A job waits for those that are on another queue pair. On the private one it also waits for the frames.
+//   - A job waits for those that are on another rail. One for private memory also waits for the frames.
 type sequencer struct {
 	bond    *Bond
 	held    queue[*entry] // that have not been let go
@@ -102,8 +103,9 @@ func (s *sequencer) advance() {
 	}
 }
 
-// reassign gives the carrier the jobs that have come back from a rail, once all have. It reports whether
-// frames may go on.
+// reassign deals with the jobs in flight that were on a lost rail, or were refused. While any of them is stranded
+// they all wait, so that they keep their order, and so do frames if one of them writes. Then the carrier gets them.
+// It reports whether frames may go on.
 func (s *sequencer) reassign() bool {
 	if s.flight.len() == 0 || s.flight.at(s.flight.len()-1).rail == s.bond.rails.carrier && !s.bond.rails.returned {
 		return true
@@ -139,7 +141,7 @@ func (s *sequencer) mayFollow(j *job) bool {
 	carrier := s.bond.rails.carrier
 	if s.flight.len() > 0 {
 		last := s.flight.at(s.flight.len() - 1)
-		if last.rail != carrier || last.op.Route.Private != j.op.Route.Private || j.atomic() && s.writes > 0 && !last.atomic() {
+		if last.rail != carrier || j.atomic() && s.writes > 0 && !last.atomic() {
 			return false
 		}
 	}

@@ -67,9 +67,9 @@ func (s *spreader) choose(j *job) (best *rail, possible bool) {
 
 func (s *spreader) hasRoom(r *rail) bool {
 	if r == s.bond.rails.carrier {
-		return r.courier.jobs < r.slicing.InFlight
+		return r.courier.slices < r.slicing.InFlight
 	}
-	return r.courier.jobs < spareSlices*r.slicing.InFlight
+	return r.courier.slices < spareSlices*r.slicing.InFlight
 }
 
 func (s *spreader) retire() {

@@ -24,6 +24,8 @@ const (
 
 	// patiences is how many of the watchdog's periods make up Config.PeerTimeout.
 	patiences = 32
+	// standbyPeriods is how many of them pass between pings of the rails that have no traffic.
+	standbyPeriods = patiences / 2
 	// After a failure a pair of ports rests for one period, and twice as long after each further one. These
 	// bound the doubling, for a pair that has worked and for one that never has.
 	maxRestShift, maxFruitlessRestShift = 5, 8

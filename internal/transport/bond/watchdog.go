@@ -10,45 +10,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-// A pulse is what is known of a rail's health.
-type pulse struct {
-	unsettled  bool // frames were sent since the last ping
-	pinged     bool // the peer's NIC has not acknowledged the last ping
-	pingTicket transport.Ticket
-	heard      bool // from that NIC, since the watchdog last looked
-	examined   bool // the watchdog had pinged the rail by then
-	vouches    bool // and it had answered the ping before that one
-}
-
-func (r *rail) sendPing() {
-	f := r.control(wire.KindPing, wire.Control{})
-	f.Confirm = true
-	r.unsettled, r.pinged, r.pingTicket = false, true, f.Ticket
-}
-
-// ping makes sure that a completion is due.
-func (r *rail) ping() {
-	if !r.pinged {
-		r.sendPing()
-	}
-}
-
-// settle reports whether the peer's NIC has every frame, and otherwise has a completion tell us when it does.
-func (r *rail) settle() bool {
-	if r.unsettled {
-		r.sendPing()
-	}
-	return !r.pinged
-}
-
-// beat is called when the rail has completions.
-func (r *rail) beat() {
-	r.heard = true
-	r.pinged = r.pinged && !r.main.parts.Link.Reached(r.pingTicket)
-}
-
-func (r *rail) busy() bool { return r.unsettled || r.pinged || r.courier.jobs > 0 }
-
 // A watchdog gives up a rail that stays silent while another answers. The queue pairs' own retries last much
 // longer, so that a fault of all rails at once is waited out. It runs only while something is outstanding.
 type watchdog struct {
@@ -56,6 +17,7 @@ type watchdog struct {
 	period time.Duration
 	timer  *time.Timer
 	armed  bool
+	looks  int
 }
 
 func (w *watchdog) arm() {
@@ -73,6 +35,16 @@ func (w *watchdog) stop() {
 	if w.timer != nil {
 		w.timer.Stop()
 	}
+}
+
+// examineAll is for a connection that is idle, and so leaves the watchdog asleep.
+func (w *watchdog) examineAll() {
+	for _, r := range w.bond.rails.all {
+		if r.state == railUp && w.bond.config.Movable {
+			r.ping()
+		}
+	}
+	w.arm()
 }
 
 // fire first collects the completions that are waiting, so that a busy process condemns no rail.
@@ -101,7 +73,8 @@ func (w *watchdog) look() {
 	up := slices.DeleteFunc(slices.Clone(b.rails.all), func(r *rail) bool { return r.state != railUp })
 	// A rail that has only just answered proves nothing about the others: a fault of them all may just have ended.
 	witness := slices.ContainsFunc(up, func(r *rail) bool { return r.vouches && r.heard })
-	suspicion, lost := false, false
+	w.looks++
+	suspicion, lost := w.looks%standbyPeriods == 0, false
 	for _, r := range up {
 		switch {
 		case !r.heard && r.examined && witness:

@@ -157,5 +157,11 @@ func (s *sizes) followLink(gbps float64) {
 	s.limits.Growth = max(s.pinned/4, minWindowGrowth)
 }
 
-// WindowOver is the largest credit window that is of use on several ports, given that for one.
-func WindowOver(window, ports int) int { return min(window*max(ports, 1), maxWindowLimit) }
+// WindowOver is the largest credit window that is of use on several ports, given that for one. The least limit
+// already lasts several slow ports long enough.
+func WindowOver(window, ports int) int {
+	if window <= minWindowLimit {
+		return window
+	}
+	return min(window*max(ports, 1), maxWindowLimit)
+}
