@@ -77,14 +77,16 @@ func TestAReadOnlyFileIsGrantedAndSentWithoutACopy(t *testing.T) {
 func TestAGrantMayBeLargerThanAMemoryWindow(t *testing.T) {
 	test := func(t *testing.T, config Config) {
 		size, page := int(driver.MaxWindowSize)*2+4096, 4096
-		if realRDMA { // it is pinned, and a read-only mapping takes no memory for that
+		if realRDMA && !longRun {
+			t.Skip("pins 2 GiB, so it needs VERBENA_TEST_LONG=1")
+		} else if realRDMA {
 			size -= int(driver.MaxWindowSize)
 		}
 		arena := mapMemory(t, size)
 		noise.Fill(arena[size-page:], 1)
 		client, server := pair(t, config)
 		ctx, local := testContext(t), whole(t, client.ep, mapMemory(t, page), false)
-		_, remote := grantTo(t, client, server, whole(t, server.ep, arena, realRDMA), AllowRead)
+		_, remote := grantTo(t, client, server, whole(t, server.ep, arena, false), AllowRead)
 		require.Equal(t, size, remote.Len())
 		var last BlockList
 		last.Add(0, size-page, page)

@@ -78,6 +78,13 @@ func eachWayToGrant(t *testing.T, test func(t *testing.T, config Config)) {
 	}
 }
 
+// playedOnly leaves a test on played NICs to the run without a real device, where it is quick.
+func playedOnly(t *testing.T) {
+	if realRDMA {
+		t.Skip("uses no real device")
+	}
+}
+
 func newNICs(n int) soft.Host {
 	nics := make([]*soft.Faults, n)
 	for i := range nics {

@@ -107,6 +107,7 @@ func TestAPinThatOutlivesItsConnectionHoldsNothingUp(t *testing.T) {
 }
 
 func TestOrderedOperationsDoNotStarveABlockList(t *testing.T) {
+	playedOnly(t)
 	checkResources(t)
 	config := onNICs(newNICs(1))
 	config.Disable = "windows"

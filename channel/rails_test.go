@@ -83,6 +83,7 @@ func openRailHost(t *testing.T, config Config, gbps ...float64) railHost {
 }
 
 func (h *railHost) open(t *testing.T, config Config) {
+	playedOnly(t)
 	h.log = &railLog{changed: make(chan struct{}), deviceEvent: make(chan struct{})}
 	config.Transport, config.testHooks, config.Logger = RDMA, onNICs(h.nics).testHooks, slog.New(h.log)
 	h.Endpoint = open(t, config)

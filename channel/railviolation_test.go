@@ -30,6 +30,7 @@ func railEnd(c *Conn) []byte {
 }
 
 func TestAPeerThatBreaksTheRulesOfRailsIsCutOff(t *testing.T) {
+	playedOnly(t)
 	for name, test := range map[string]struct {
 		kind    wire.Kind
 		control wire.Control

@@ -170,9 +170,12 @@ func (b *Bond) lose(r *rail, sign transport.Certainty, cause error) {
 	if r == b.rails.carrier {
 		b.moveCarrier(sign, cause)
 	}
+	if r != b.rails.carrier && r.main.started { // only the connection's own end is worth waiting for a symptom's cause
+		r.main.parts.Link.Abort(transport.Silence, cause)
+	}
 	if b.stopping.Load() {
 		for _, other := range slices.Clone(b.rails.all) {
-			b.lose(other, transport.Symptom, cause)
+			b.lose(other, transport.Silence, cause)
 		}
 		return
 	}

@@ -100,6 +100,7 @@ func (l *lane) Ended(cause error) (abandonErr error) {
 	reading := r.private.ready
 	b.mu.Unlock()
 	if !main {
+		r.main.parts.Link.Abort(transport.Silence, cause) // it may have only a symptom
 		close(r.private.stopped)
 		return cause
 	}

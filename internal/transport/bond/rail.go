@@ -172,7 +172,12 @@ func (r *rail) stop(sign transport.Certainty, cause error) {
 	if r.cancel != nil {
 		r.cancel()
 	}
-	r.eachLane(func(l *lane) { l.parts.Link.Abort(sign, cause) })
+	if r.main.started {
+		r.main.parts.Link.Abort(sign, cause)
+	}
+	if r.private.out.started {
+		r.private.out.parts.Link.Abort(max(sign, transport.Silence), cause)
+	}
 	r.courier.giveBack()
 	r.receipts.strand()
 	r.bond.dropPins(r)
