@@ -17,6 +17,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
@@ -47,11 +48,16 @@ func needGuest(t *testing.T, kind string) {
 	checkLeaks(t)
 }
 
-// dialPeer waits for the peer's server, or the link, to be back.
-func dialPeer(t *testing.T, ep *channel.Endpoint) (c *channel.Conn) {
+func dialPeer(t *testing.T, ep *channel.Endpoint) *channel.Conn {
+	t.Helper()
+	return dialGuest(t, ep, guestPeer)
+}
+
+// dialGuest waits for the peer's server, or the link, to be back.
+func dialGuest(t *testing.T, ep *channel.Endpoint, address string) *channel.Conn {
 	t.Helper()
 	for ctx := bounded(t); ; time.Sleep(100 * time.Millisecond) {
-		c, err := ep.Dial(ctx, guestPeer)
+		c, err := ep.Dial(ctx, address)
 		if err == nil {
 			return c
 		}
@@ -118,8 +124,26 @@ func TestGuestsFallBackWhenOnlyRDMAIsDropped(t *testing.T) {
 	require.ErrorIs(t, ending(t, before), syscall.ETIMEDOUT, "an idle connection whose socket still works")
 }
 
+func TestGuestsRideOutAFlapOfTheirOnlyPort(t *testing.T) {
+	log := newJournal(t)
+	c := dialPeer(t, guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA, Logger: log.logger()}))
+	require.Len(t, c.Choice().Rails, 1)
+	ctx, traffic := bounded(t), series{6 * len(everyPath), everyPath}
+	result := async(func() error { return traffic.echoed(ctx, c) })
+	eventually(t, "traffic flows", func() bool { return c.Stats().MessagesReceived > 0 })
+
+	alter(t, "ip link set rx0 down", "ip link set rx0 up")
+	log.await(t, "the endpoint knows that the port is down", func() bool { return log.has(driver.EventPortError.String()) })
+	// The second series meets the dead port if the first has already ended.
+	late := async(func() error { return errors.Join(<-result, once(everyPath...).echoed(ctx, c)) })
+	shell(t, "ip link set rx0 up")
+	require.NoError(t, <-late)
+	require.Zero(t, c.Stats().Failovers)
+	require.NoError(t, c.Close())
+}
+
 func TestGuestsReconnectAfterTheLinkWasDown(t *testing.T) {
-	ep := guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA})
+	ep := guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA, PeerTimeout: 4 * time.Second})
 	err := interrupt(t, dialPeer(t, ep), func() { shell(t, "ip link set rx0 down") })
 	shell(t, "ip link set rx0 up")
 	var event *device.EventError

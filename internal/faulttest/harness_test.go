@@ -45,6 +45,10 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, runEchoServer(address))
 		os.Exit(1)
 	}
+	if os.Getenv(mixVariable) != "" {
+		fmt.Fprintln(os.Stderr, runMixServer())
+		os.Exit(1)
+	}
 	if os.Getenv(peerVariable) != "" {
 		if err := playPeer(os.Args[1], os.Args[2], os.Args[3]); err != nil {
 			fmt.Fprintln(os.Stderr, err)
