@@ -3,6 +3,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -79,7 +80,7 @@ func railOn(c railed, cable int) channel.Rail {
 func (m cabled) awaitRails(t *testing.T, dead int, conns ...railed) {
 	t.Helper()
 	m.log.await(t, fmt.Sprintf("all rails are up but that of cable %d", dead), func() bool {
-		require.NoError(t, context.Cause(m.ctx))
+		require.NoError(t, cmp.Or(context.Cause(m.ctx), m.c.Err()))
 		for cable := range cables {
 			if slices.ContainsFunc(conns, func(c railed) bool { return railOn(c, cable).Up == (cable == dead) }) {
 				return false

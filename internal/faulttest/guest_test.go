@@ -124,26 +124,27 @@ func TestGuestsFallBackWhenOnlyRDMAIsDropped(t *testing.T) {
 	require.ErrorIs(t, ending(t, before), syscall.ETIMEDOUT, "an idle connection whose socket still works")
 }
 
+// This test pulls the plug. After "ip link set down" there is no route, and Soft-RoCE then fails a queue pair
+// at its first packet, with no retry.
 func TestGuestsRideOutAFlapOfTheirOnlyPort(t *testing.T) {
+	needGuest(t, "network")
 	log := newJournal(t)
-	c := dialPeer(t, guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA, Logger: log.logger()}))
+	c := dialPeer(t, verbenatest.Open(t, &channel.Config{Transport: channel.RDMA, Logger: log.logger()}))
 	require.Len(t, c.Choice().Rails, 1)
-	ctx, traffic := bounded(t), series{6 * len(everyPath), everyPath}
-	result := async(func() error { return traffic.echoed(ctx, c) })
-	eventually(t, "traffic flows", func() bool { return c.Stats().MessagesReceived > 0 })
+	alter(t, "echo rx0 off >>$RXE_PLUGS", "echo rx0 on >>$RXE_PLUGS")
+	log.await(t, "the port is down", func() bool { return log.has(driver.EventPortError.String()) })
 
-	alter(t, "ip link set rx0 down", "ip link set rx0 up")
-	log.await(t, "the endpoint knows that the port is down", func() bool { return log.has(driver.EventPortError.String()) })
-	// The second series meets the dead port if the first has already ended.
-	late := async(func() error { return errors.Join(<-result, once(everyPath...).echoed(ctx, c)) })
-	shell(t, "ip link set rx0 up")
-	require.NoError(t, <-late)
-	require.Zero(t, c.Stats().Failovers)
+	ctx, doorbells := bounded(t), c.Stats().Doorbells
+	result := async(func() error { return series{2 * len(everyPath), everyPath}.echoed(ctx, c) })
+	eventually(t, "messages are posted to the dead port", func() bool { return c.Stats().Doorbells > doorbells || c.Err() != nil })
+	require.Zero(t, c.Stats().MessagesReceived)
+	shell(t, "echo rx0 on >>$RXE_PLUGS")
+	require.NoError(t, <-result)
 	require.NoError(t, c.Close())
 }
 
 func TestGuestsReconnectAfterTheLinkWasDown(t *testing.T) {
-	ep := guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA, PeerTimeout: 4 * time.Second})
+	ep := guestEndpoint(t, "network", &channel.Config{Transport: channel.RDMA})
 	err := interrupt(t, dialPeer(t, ep), func() { shell(t, "ip link set rx0 down") })
 	shell(t, "ip link set rx0 up")
 	var event *device.EventError

@@ -57,6 +57,9 @@ func expect(data []byte, seed int, what string) error {
 func (m *mix) overwriteAndRead(round int) error {
 	const first, second, back = scratchAt, scratchAt + scratchSize, scratchAt + 2*scratchSize
 	a, b, c := m.local.Slice(first, second), m.local.Slice(second, back), m.local.Slice(back, back+scratchSize)
+	defer a.Release()
+	defer b.Release()
+	defer c.Release()
 	noise.Fill(a.Bytes(), 2*round)
 	noise.Fill(b.Bytes(), 2*round+1)
 	target := m.remote.Slice(first, second)
@@ -114,6 +117,7 @@ func (m *mix) reusePages(seed int) error {
 
 func (m *mix) readWeights(round int) error {
 	piece, into := round%weightPieces, m.local.Slice(weightsAt, weightsAt+weightsSize)
+	defer into.Release()
 	if _, err := m.wait(m.c.Read(m.ctx, into, m.readOnly.Slice(piece*weightsSize, (piece+1)*weightsSize))); err != nil {
 		return err
 	}
