@@ -124,37 +124,41 @@ func TestTwoCablesShareTheBulkTrafficOfOneConnection(t *testing.T) {
 	}
 }
 
-func TestTwoCablesFailInTurnUnderTrafficOfEveryKind(t *testing.T) {
+func TestTwoCablesGoDownInTurnUnderTrafficOfEveryKind(t *testing.T) {
+	failInTurn(t, "ip link set rx%d down", "ip link set rx%d up")
+}
+
+// What the peer sends still arrives, so its operations take effect and it never hears of that.
+func TestTwoCablesFallSilentInTurnUnderTrafficOfEveryKind(t *testing.T) {
+	failInTurn(t, "tc qdisc add dev rx%d root netem loss 100%%", "tc qdisc del dev rx%d root")
+}
+
+// failInTurn starts with the cable that has the handshake's socket and the messages, which then move to the other.
+func failInTurn(t *testing.T, fault, cure string) {
 	m := dialMix(t, recipe{Sizes: everyPath, Loads: slices.Collect(maps.Keys(loads))})
 	conn, err := m.ep.DialStream(bounded(t), mixStreamsAddress)
 	require.NoError(t, err)
 	stream := conn.(*channel.Stream)
 	t.Cleanup(stream.Abort)
-	conns := []railed{m.c, stream}
-	m.awaitRails(t, -1, conns...)
+	m.awaitRails(t, -1, m.c, stream)
 	m.start()
 	m.repeat("stream", func(round int) error { return echoBytes(stream, round) })
 	m.advance(t, 1)
 
-	for _, fault := range []struct{ name, cause, cure string }{
-		{"down", "ip link set rx%d down", "ip link set rx%d up"},
-		{"silent", "tc qdisc add dev rx%d root netem loss 100%%", "tc qdisc del dev rx%d root"},
-	} {
-		for cable := range cables {
-			failovers := m.c.Stats().Failovers
-			require.True(t, t.Run(fmt.Sprintf("cable %d %s", cable, fault.name), func(t *testing.T) {
-				alter(t, fmt.Sprintf(fault.cause, cable), fmt.Sprintf(fault.cure, cable))
-				start := time.Now()
-				m.awaitRails(t, cable, conns...)
-				t.Logf("both connections had given the rail up after %v", time.Since(start))
-				m.advance(t, 2) // the first may have begun before the fault
-				require.Greater(t, m.c.Stats().Failovers, failovers)
-			}))
-			cured := time.Now()
-			m.awaitRails(t, -1, conns...)
-			t.Logf("both had it back after %v", time.Since(cured))
-			m.requireUse(t, cable)
-		}
+	for cable := range cables {
+		failovers := m.c.Stats().Failovers
+		require.True(t, t.Run(fmt.Sprint("cable ", cable), func(t *testing.T) {
+			alter(t, fmt.Sprintf(fault, cable), fmt.Sprintf(cure, cable))
+			start := time.Now()
+			m.awaitRails(t, cable, m.c, stream)
+			t.Logf("both connections had given the rail up after %v", time.Since(start))
+			m.advance(t, 2) // the first may have begun before the fault
+			require.Greater(t, m.c.Stats().Failovers, failovers)
+		}))
+		cured := time.Now()
+		m.awaitRails(t, -1, m.c, stream)
+		t.Logf("both had it back after %v", time.Since(cured))
+		m.requireUse(t, cable)
 	}
 	require.NoError(t, m.finish())
 	require.NoError(t, stream.Close())

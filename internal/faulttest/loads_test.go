@@ -19,7 +19,7 @@ import (
 const (
 	scratchAt, scratchSize = 4096, 40_000 // three of them
 	weightsAt, weightsSize = 128 << 10, 64 << 10
-	pagesAt, pageSize      = 256 << 10, 32 << 10
+	pagesAt, pageSize      = 256 << 10, 20 << 10
 	pageCount              = 48
 	arenaSize              = pagesAt + pageCount*pageSize
 
