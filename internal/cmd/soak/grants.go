@@ -64,9 +64,14 @@ func (s *session) useGrant(c *channel.Conn) error {
 		from := s.random.IntN(len(model))
 		to := from + s.random.IntN(len(model)-from+1)
 		s.pace(to - from)
-		if s.random.IntN(3) == 0 {
+		switch s.random.IntN(4) {
+		case 0:
 			err = s.add(c, remote, model)
-		} else {
+		case 1:
+			if err = s.moveBlocks(c, remote, model, n == 1); n == 1 {
+				return err
+			}
+		default:
 			err = s.transfer(c, remote.Slice(from, to), model[from:to])
 		}
 	}
@@ -85,7 +90,9 @@ func (s *session) add(c *channel.Conn, remote channel.Remote, model []byte) erro
 		return err
 	}
 	result, err := futures[0].Wait(context.Background())
-	if err != nil {
+	if errors.Is(err, channel.ErrOutcomeUnknown) {
+		return settle(c, remote, model, want)
+	} else if err != nil {
 		return err
 	}
 	if result.Value != want {
@@ -93,6 +100,26 @@ func (s *session) add(c *channel.Conn, remote channel.Remote, model []byte) erro
 	}
 	s.progress(counts{OneSided: 1, Bytes: counterSize})
 	return nil
+}
+
+// settle finds out whether an atomic operation has taken the counter from before to what the model has.
+func settle(c *channel.Conn, remote channel.Remote, model []byte, before uint64) error {
+	for {
+		future, err := c.FetchAdd(context.Background(), remote, 0)
+		if err != nil {
+			return err
+		}
+		switch result, err := future.Wait(context.Background()); {
+		case errors.Is(err, channel.ErrOutcomeUnknown):
+		case err != nil:
+			return err
+		case result.Value != before && result.Value != binary.NativeEndian.Uint64(model):
+			return fmt.Errorf("%w: an atomic operation with an unknown outcome took %#x to %#x", errCorrupt, before, result.Value)
+		default:
+			binary.NativeEndian.PutUint64(model, result.Value)
+			return nil
+		}
+	}
 }
 
 // transfer reads or writes a range. It may walk away from the operation, and release its memory.

@@ -42,11 +42,10 @@ func recvJSON[T any](c *channel.Conn) (value T, err error) {
 
 // converse runs talk on a new connection, and closes it.
 func (s *session) converse(grants bool, talk func(*channel.Conn) error) error {
-	c, err := s.ep.Dial(context.Background(), s.peer.Messages)
+	c, err := dial(s, func() (*channel.Conn, error) { return s.ep.Dial(context.Background(), s.peer.Messages) })
 	if err != nil {
 		return err
 	}
-	s.progress(counts{Connections: 1})
 	if err = sendJSON(c, hello{s.Worker, grants}); err == nil {
 		err = talk(c)
 	}

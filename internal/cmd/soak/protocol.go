@@ -10,7 +10,8 @@ import (
 type verb string
 
 const (
-	verbMeet    verb = "meet"    // learn the peers, and send traffic
+	verbMeet    verb = "meet"    // learn the peers and the faults, and send traffic
+	verbHold    verb = "hold"    // dial nothing until verbMeet, and say how many of the faults are safe
 	verbPause   verb = "pause"   // finish the connections that this worker dialled
 	verbMeasure verb = "measure" // check for growth, once all have paused
 	verbCount   verb = "count"
@@ -18,8 +19,24 @@ const (
 )
 
 type command struct {
-	Verb  verb
-	Peers []peer
+	Verb      verb
+	Peers     []peer
+	Faults    []fault
+	Unsettled bool // NICs are failing, or just were
+}
+
+type faultKind string
+
+const (
+	linkCut       faultKind = "cut"
+	portDown      faultKind = "down"
+	deviceRemoved faultKind = "removed"
+)
+
+// A fault is the state of one played NIC.
+type fault struct {
+	Worker, NIC int
+	Kind        faultKind
 }
 
 type peer struct {
@@ -28,10 +45,11 @@ type peer struct {
 }
 
 type report struct {
-	Self   peer
-	Counts counts
-	Usage  usage
-	Loss   *loss
+	Self     peer
+	Counts   counts
+	Usage    usage
+	Loss     *loss
+	Survives int // the answer to verbHold
 }
 
 // A loss is a connection or dial that failed, which only the peer's death excuses.
@@ -40,18 +58,20 @@ type loss struct {
 	Error string
 }
 
-// counts are of what a worker's own connections sent and then verified.
-type counts struct{ Messages, Bytes, OneSided, Connections, Cancellations int64 }
+// counts are of what a worker's own connections sent and then verified. Failovers are of all its connections.
+type counts struct{ Messages, Bytes, OneSided, BlockLists, Connections, Cancellations, Failovers int64 }
 
 func (c *counts) add(more counts) {
 	c.Messages += more.Messages
 	c.Bytes += more.Bytes
 	c.OneSided += more.OneSided
+	c.BlockLists += more.BlockLists
+	c.Failovers += more.Failovers
 	c.Connections += more.Connections
 	c.Cancellations += more.Cancellations
 }
 
 func (c counts) String() string {
-	return fmt.Sprintf("%d messages, %d MiB, %d one-sided operations, %d connections, %d cancellations",
-		c.Messages, c.Bytes>>20, c.OneSided, c.Connections, c.Cancellations)
+	return fmt.Sprintf("%d messages, %d MiB, %d one-sided operations, %d block lists, %d connections, %d cancellations, %d failovers",
+		c.Messages, c.Bytes>>20, c.OneSided, c.BlockLists, c.Connections, c.Cancellations, c.Failovers)
 }

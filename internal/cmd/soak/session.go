@@ -14,6 +14,7 @@ type session struct {
 	*worker
 	random   *rand.Rand
 	peer     peer
+	conn     railed
 	end      time.Time
 	watchdog *time.Timer
 }
@@ -31,6 +32,7 @@ func (w *worker) runSession(random *rand.Rand, lasting bool) {
 	defer s.watchdog.Stop()
 	w.pace(0)
 	err := pick(random, s.tradeMessages, s.tradeMessages, s.useGrants, s.tradeBytes)()
+	w.nics.forget(s.conn)
 	if w.judge(s.peer.Worker, err); err != nil {
 		time.Sleep(10 * time.Millisecond) // until the supervisor names the peer's successor
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
@@ -32,6 +33,19 @@ func TestAShortSoakPassesAndCountsItsWork(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run([]string{"-duration=1200ms", "-kill-every=50ms", "-rate=500"}, &out))
 	require.Regexp(t, `ok: [1-9]\d* messages, .* [1-9]\d* connections, `, out.String())
+}
+
+func TestAShortSoakOutlivesFailingNICs(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
+	var out strings.Builder
+	require.NoError(t, run([]string{"-nics=3", "-duration=2s", "-outage=100ms", "-kill-every=1h", "-rate=500"}, &out))
+	require.Regexp(t, `ok: [1-9]\d* messages, .* [1-9]\d* NIC faults, `, out.String())
+}
+
+func TestOnlyFaultsThatLeaveARailAreTolerated(t *testing.T) {
+	rails := []channel.Rail{{Local: "soft0:1", Remote: "soft0:1"}, {Local: "soft1:1", Remote: "soft2:1"}}
+	require.Equal(t, 3, tolerated(rails, 1, 2, []fault{{1, 0, linkCut}, {2, 1, linkCut}, {3, 2, linkCut}}))
+	require.Equal(t, 1, tolerated(rails, 1, 2, []fault{{1, 0, linkCut}, {2, 2, portDown}, {3, 2, linkCut}}))
 }
 
 func TestAProcessThatEndsByItselfFailsTheSoak(t *testing.T) {

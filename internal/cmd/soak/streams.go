@@ -27,11 +27,10 @@ func serveStream(c net.Conn) (peer int, err error) {
 
 // tradeBytes checks that a stream's bytes come back, and no more.
 func (s *session) tradeBytes() error {
-	c, err := s.ep.DialStream(context.Background(), s.peer.Streams)
+	c, err := dial(s, func() (net.Conn, error) { return s.ep.DialStream(context.Background(), s.peer.Streams) })
 	if err != nil {
 		return err
 	}
-	s.progress(counts{Connections: 1})
 	start, random := s.random.IntN(1<<20), fork(s.random)
 	var reader sync.WaitGroup
 	var readTo int

@@ -23,6 +23,7 @@ type supervisor struct {
 	ctx     context.Context // its cause is the first failure
 	fail    context.CancelCauseFunc
 	retired counts // of the workers that were killed
+	outages outages
 
 	mu       sync.Mutex
 	gone     map[int]bool
@@ -39,6 +40,7 @@ type process struct {
 
 func supervise(o options, out io.Writer) error {
 	s := &supervisor{options: o, gone: map[int]bool{}}
+	s.outages.random = rand.New(rand.NewPCG(o.Seed, 1<<32))
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	defer s.readers.Wait()
 	defer s.fail(nil) // which kills the workers that are left
@@ -51,10 +53,11 @@ func supervise(o options, out io.Writer) error {
 	for rest := 1; rest <= restsPerRun; rest++ {
 		s.askAll(verbMeet)
 		end := start.Add(o.Duration / restsPerRun * time.Duration(rest))
-		for wait := untilKill(); s.sleep(min(wait, time.Until(end))) && time.Now().Before(end); wait = untilKill() {
+		for wait := untilKill(); s.endure(min(wait, time.Until(end))) && time.Now().Before(end); wait = untilKill() {
 			s.replace(1 + random.IntN(o.Processes-1))
 			kills++
 		}
+		s.heal()
 		s.askAll(verbPause)
 		s.askAll(verbMeasure)
 		if s.ctx.Err() != nil {
@@ -73,7 +76,7 @@ func supervise(o options, out io.Writer) error {
 	if s.total().Messages == 0 {
 		return errors.New("no message got through")
 	}
-	fmt.Fprintf(out, "ok: %v, %d kills, which ended %d connections and dials\n", s.total(), kills, s.losses)
+	fmt.Fprintf(out, "ok: %v, %d NIC faults, %d kills, which ended %d connections and dials\n", s.total(), s.outages.injected, kills, s.losses)
 	return nil
 }
 
@@ -176,15 +179,20 @@ func (s *supervisor) replace(i int) {
 }
 
 func (s *supervisor) askAll(v verb) {
-	c := command{Verb: v}
+	c := command{Verb: v, Faults: s.outages.faults, Unsettled: s.outages.unsettled}
 	for _, p := range s.workers {
 		c.Peers = append(c.Peers, p.last.Self)
 	}
+	s.tellAll(c)
+}
+
+// tellAll returns when all have answered.
+func (s *supervisor) tellAll(c command) {
 	for _, p := range s.workers {
 		s.tell(p, c)
 	}
 	for _, p := range s.workers {
-		s.hear(p, v)
+		s.hear(p, c.Verb)
 	}
 }
 

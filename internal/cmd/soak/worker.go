@@ -40,6 +40,7 @@ type worker struct {
 	clients sync.WaitGroup
 	random  *rand.Rand // seeds the clients
 	rested  *usage     // the first measurement
+	nics    nics
 
 	mu       sync.Mutex
 	reports  *json.Encoder
@@ -58,23 +59,26 @@ func runWorker(settings string) error {
 	}
 	for commands := json.NewDecoder(os.Stdin); ; {
 		var c command
-		var u usage
+		r := report{Self: w.self}
 		err := commands.Decode(&c)
 		switch c.Verb {
 		case verbMeet:
+			w.nics.apply(w.Worker, c)
 			w.meet(c.Peers)
+		case verbHold:
+			r.Survives, err = w.nics.hold(w.Worker, c.Faults, w.Stall)
 		case verbPause:
 			w.running.Store(false)
 			w.clients.Wait()
 		case verbMeasure:
-			u, err = w.checkGrowth()
+			r.Usage, err = w.checkGrowth()
 		case verbExit:
 			err = w.ep.Close()
 		}
 		if err != nil {
 			return fmt.Errorf("process %d: %w", w.Worker, err)
 		}
-		if w.report(report{Self: w.self, Usage: u}); c.Verb == verbExit {
+		if w.report(r); c.Verb == verbExit {
 			return nil
 		}
 	}
@@ -85,6 +89,9 @@ func (w *worker) listen() (err error) {
 	config := &channel.Config{Transport: w.Transport, Reactors: 1 + w.Worker%2}
 	if w.Worker%3 == 0 {
 		config.Window, config.MaxPinned, config.Spin = 16<<10, 4<<20, channel.NoSpin
+	}
+	if w.NICs > 0 {
+		w.nics.play(w.NICs, w.Worker, config)
 	}
 	if w.ep, err = channel.Open(config); err != nil {
 		return err
@@ -125,6 +132,7 @@ func (w *worker) report(r report) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r.Counts = w.counts
+	r.Counts.Failovers = int64(w.ep.Stats().Failovers)
 	if err := w.reports.Encode(r); err != nil {
 		w.die(err)
 	}
