@@ -15,6 +15,9 @@ import (
 // playedPeerTimeout has a silent rail given up, and tried again, well within an outage.
 const playedPeerTimeout = 8 * time.Second
 
+// descriptorsPerNIC is what a played NIC holds while it is open on two reactors.
+const descriptorsPerNIC = 16
+
 // A railed is a connection or a stream.
 type railed interface{ Choice() channel.Choice }
 

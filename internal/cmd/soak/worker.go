@@ -197,7 +197,9 @@ func (w *worker) checkGrowth() (usage, error) {
 		if err != nil {
 			return u, err
 		}
-		if err = u.growth(*cmp.Or(w.rested, &u)); err == nil {
+		allowed := *cmp.Or(w.rested, &u)
+		allowed.Descriptors += w.NICs * descriptorsPerNIC // a NIC that was removed stays closed until it is next needed
+		if err = u.growth(allowed); err == nil {
 			w.rested = cmp.Or(w.rested, &u)
 			w.rested.Resident = min(w.rested.Resident, u.Resident) // the first may include idle pool memory
 			return u, nil
