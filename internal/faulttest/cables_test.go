@@ -153,6 +153,7 @@ func failInTurn(t *testing.T, fault, cure string) {
 			m.awaitRails(t, cable, m.c, stream)
 			t.Logf("both connections had given the rail up after %v", time.Since(start))
 			m.advance(t, 2) // the first may have begun before the fault
+			t.Logf("every kind of traffic had gone on after %v", time.Since(start))
 			require.Greater(t, m.c.Stats().Failovers, failovers)
 		}))
 		cured := time.Now()
