@@ -124,8 +124,10 @@ func TestTwoCablesShareTheBulkTrafficOfOneConnection(t *testing.T) {
 	}
 }
 
+// The plug comes out too, so that what the peer sends is lost as on a real cable. QEMU would otherwise hold it back
+// in the peer's queue, and Soft-RoCE cannot destroy a queue pair that has a packet there.
 func TestTwoCablesGoDownInTurnUnderTrafficOfEveryKind(t *testing.T) {
-	failInTurn(t, "ip link set rx%d down", "ip link set rx%d up")
+	failInTurn(t, "echo rx%[1]d off >>$RXE_PLUGS; ip link set rx%[1]d down", "ip link set rx%[1]d up; echo rx%[1]d on >>$RXE_PLUGS")
 }
 
 // What the peer sends still arrives, so its operations take effect and it never hears of that.
