@@ -1,7 +1,8 @@
 # make soak  several processes trade checksummed traffic, with churn, cancellations and kills.
 #            TRANSPORT is shm, tcp or rdma, which runs in a guest on a host with no device.
 #            DURATION=20m sets the time, RATE=2000 limits each process's messages a second, and
-#            SOAKFLAGS passes other flags (see build/soak-shm -h).
+#            SOAKFLAGS passes other flags (see build/soak-shm -h). SOAKFLAGS='-nics 3' plays NICs
+#            that fail and return under the connections' rails.
 
 SOAK_TRANSPORT = $(or $(TRANSPORT),shm)
 SOAK_PROGRAM = build/soak-$(SOAK_TRANSPORT)
