@@ -135,7 +135,8 @@ func TestTwoCablesFallSilentInTurnUnderTrafficOfEveryKind(t *testing.T) {
 	failInTurn(t, "tc qdisc add dev rx%d root netem loss 100%%", "tc qdisc del dev rx%d root")
 }
 
-// failInTurn starts with the cable that has the handshake's socket and the messages, which then move to the other.
+// failInTurn starts with the cable that carries the stream, which then moves to the other. A stream leaves its
+// second rail idle, so it would not notice a silence there.
 func failInTurn(t *testing.T, fault, cure string) {
 	m := dialMix(t, recipe{Sizes: everyPath, Loads: slices.Collect(maps.Keys(loads))})
 	conn, err := m.ep.DialStream(bounded(t), mixStreamsAddress)
@@ -147,7 +148,11 @@ func failInTurn(t *testing.T, fault, cure string) {
 	m.repeat("stream", func(round int) error { return echoBytes(stream, round) })
 	m.advance(t, 1)
 
-	for cable := range cables {
+	order := []int{0, 1}
+	if railOn(stream, 1).Ordered {
+		slices.Reverse(order)
+	}
+	for _, cable := range order {
 		failovers := m.c.Stats().Failovers
 		require.True(t, t.Run(fmt.Sprint("cable ", cable), func(t *testing.T) {
 			alter(t, fmt.Sprintf(fault, cable), fmt.Sprintf(cure, cable))
