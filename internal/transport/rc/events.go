@@ -63,7 +63,7 @@ func (c *deviceContext) portChanged(port uint8, down error) {
 		case down == nil:
 			l.failure.portDown.Store(nil)
 		case c.transport == wire.RDMA:
-			l.failure.portDown.Store(&down)
+			l.failure.notePortDown(down)
 		default:
 			l.failure.Abort(transport.Definite, down)
 		}

@@ -1,6 +1,7 @@
 package rc
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -17,9 +18,16 @@ type failure struct {
 	portDown  atomic.Pointer[error] // the event, while the local port is down
 }
 
+// notePortDown stops nothing. But a flush can come before the event, and its teardown is then waiting for a cause.
+func (f *failure) notePortDown(event error) {
+	if f.portDown.Store(&event); f.Stopping() {
+		f.Abort(transport.Silence, event)
+	}
+}
+
 // finalCause blames a port that is down for whatever less certain sign has followed.
 func (f *failure) finalCause() error {
-	if event := f.portDown.Load(); event != nil {
+	if event := f.portDown.Load(); event != nil && !errors.Is(f.Cause(), *event) {
 		f.Abort(transport.Refused, fmt.Errorf("%w, and then %w", *event, f.Cause()))
 	}
 	return f.FinalCause()
