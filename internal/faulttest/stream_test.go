@@ -246,13 +246,18 @@ func TestAFileThatIsTruncatedUnderAGrantEndsOnlyThatConnection(t *testing.T) {
 		whole, err := region.Buffer(0, len(memory))
 		require.NoError(t, err)
 		defer whole.Release()
+		var clients, servers [5]*channel.Conn
+		var remotes [5]channel.Remote
+		for i := range remotes {
+			clients[i], servers[i] = connect(t, a, b)
+			grant, err := servers[i].Grant(ctx, whole, channel.AllowRead|channel.AllowWrite|channel.AllowAtomic)
+			require.NoError(t, err)
+			remotes[i], err = clients[i].OpenGrant(ctx, grant.Token())
+			require.NoError(t, err)
+		}
 		truncate()
-		for i := range 5 {
-			client, server := connect(t, a, b)
-			grant, err := server.Grant(ctx, whole, channel.AllowRead|channel.AllowWrite|channel.AllowAtomic)
-			require.NoError(t, err)
-			remote, err := client.OpenGrant(ctx, grant.Token())
-			require.NoError(t, err)
+		for i, remote := range remotes {
+			client, server := clients[i], servers[i]
 			short, long := hold(t, client, 0, 100), hold(t, client, 0, len(memory))
 			futures, err := client.Post(ctx, nil, []channel.Op{
 				channel.ReadOp(short, remote), channel.ReadOp(long, remote),
