@@ -118,7 +118,7 @@ func TestRandomRunsOutliveTheLossOfTwoRails(t *testing.T) {
 			for left := 12; ; {
 				next, optional := w.possible(failing...)
 				if random.IntN(8) > 0 {
-					next, optional = next[:len(next)-optional], 0
+					next = next[:len(next)-optional]
 				}
 				if left > 0 && (len(next) == 0 || random.IntN(3) == 0) {
 					if left--; left > 0 {

@@ -16,13 +16,6 @@ func (q *queue[T]) push(item T) {
 	q.size++
 }
 
-func (q *queue[T]) pushFront(item T) {
-	q.makeRoom()
-	q.first = (q.first - 1) & (len(q.ring) - 1)
-	q.ring[q.first] = item
-	q.size++
-}
-
 func (q *queue[T]) pop() (item T) {
 	item, q.ring[q.first] = q.ring[q.first], item
 	q.first = (q.first + 1) & (len(q.ring) - 1)
