@@ -71,6 +71,7 @@ type Queue struct {
 	mu         sync.Mutex // serialises polling, arming, acknowledging and closing
 	wc         [PollBatch]driver.WC
 	unacked    int
+	bulk       bool // see SliceMoved
 	unfinished bool // the last poll left work, which arming does not announce
 	stats      Stats
 	stopped    bool // failed or closed

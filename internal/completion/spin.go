@@ -27,6 +27,10 @@ func (q *Queue) Posted() {
 	}
 }
 
+// SliceMoved is called by the Sink when part of a block list has completed. While those come more often than
+// a spin lasts, polling for them is cheaper than their events, so spinners go on.
+func (q *Queue) SliceMoved() { q.bulk = true }
+
 func (q *Queue) shouldSpin() bool {
 	if q.waiting.adaptive() {
 		return !q.spinners.backOff.skip()
@@ -178,16 +182,20 @@ func isClosed(done <-chan struct{}) bool {
 }
 
 // pollRound polls a few times, or until c moves past seen, unless another goroutine is polling. It
-// reports whether a transport without a NIC is in the middle of a transfer.
+// reports whether the transport is in the middle of a transfer.
 func (q *Queue) pollRound(c *Cond, seen uint32) (working bool) {
 	if !q.mu.TryLock() {
 		return false
 	}
 	if q.spinner != nil && !q.stopped {
 		n, err := q.spinner.Spin(q.wc[:], spinsPerRound)
+		q.bulk = false
 		q.deliver(n, false, err)
+		if working = q.bulk; working { // the next slices were posted by this very goroutine
+			q.spinners.posted.Store(false)
+		}
 		q.mu.Unlock()
-		return false
+		return working
 	}
 	for polls := 0; polls < pollsPerRound && c.changes.Load() == seen; polls++ {
 		n, busy := q.poll()

@@ -26,12 +26,14 @@ type Transfer struct {
 	rest      []transport.Block // that no slice covers yet
 	started   int               // bytes of the first of those that one does
 	bytes     int
+	turn      int  // slices posted since its turn began
 	inFlight  int  // slices
 	piecemeal bool // Local is not registered whole, so each block is pinned by itself
 	err       error
 }
 
-// Transfers shares a link among block lists, which take turns to post a slice. Its methods need the
+// Transfers shares a link among block lists, which take turns. A turn fills the link once: with shorter ones,
+// two equal lists would end together, and leave the link idle until the next is posted. Its methods need the
 // send lock.
 type Transfers struct {
 	peer     *Peer
@@ -130,8 +132,10 @@ func (s *Transfers) post() {
 		t.advance(&op)
 		t.inFlight++
 		s.inFlight++
-		if s.turns = slices.Delete(s.turns, 0, 1); len(t.rest) > 0 {
-			s.turns = append(s.turns, t)
+		if t.turn++; len(t.rest) == 0 {
+			s.turns = slices.Delete(s.turns, 0, 1)
+		} else if t.turn >= slicing.InFlight {
+			s.turns, t.turn = append(slices.Delete(s.turns, 0, 1), t), 0
 		}
 	}
 }

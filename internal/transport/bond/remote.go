@@ -19,8 +19,8 @@ func (b *Bond) abilities() transport.Abilities {
 func (a *remote) Slicing() transport.Slicing {
 	slicing := a.rails.carrier.main.parts.Remote.Slicing()
 	if a.config.Movable {
-		// Slices are reported in order, so some wait for a slower one. The last rail's share covers those.
-		slicing.InFlight *= spareSlices * len(a.rails.all)
+		// Slices are reported in order, so up to half of them have ended and wait for a slower one.
+		slicing.InFlight *= 2 * spareSlices * len(a.rails.all)
 		slicing.Spread = true
 	}
 	return slicing

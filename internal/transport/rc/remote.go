@@ -127,6 +127,9 @@ func (a *remoteAccess) finish(r *request, err error) {
 	if op.Op == driver.OpFetchAdd || op.Op == driver.OpCompareSwap {
 		op.Value = binary.NativeEndian.Uint64(op.Local.Data)
 	}
+	if op.Transfer != 0 && err == nil {
+		a.queue.poll.SliceMoved()
+	}
 	op.Local.Block.Unref()
 	a.queue.handler.Completed(op, err)
 	op.Local, op.Blocks, op.Future, r.pin = mem.View{}, nil, completion.Future{}, nil
