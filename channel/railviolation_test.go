@@ -38,7 +38,6 @@ func TestAPeerThatBreaksTheRulesOfRailsIsCutOff(t *testing.T) {
 	}{
 		"confirms too much":         {kind: wire.KindAck, control: wire.Control{Offset: 1000}},
 		"resumes after a gap":       {kind: wire.KindResume, control: wire.Control{ID: 1, Offset: 1000}},
-		"gives a key unasked":       {kind: wire.KindKey, control: wire.Control{ID: 1}},
 		"ends a key that is not":    {kind: wire.KindForgetKey, control: wire.Control{ID: 1}},
 		"accepts unasked":           {kind: wire.KindPrivateAccept, end: true},
 		"describes nothing":         {kind: wire.KindPrivateOpen},

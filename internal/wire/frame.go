@@ -60,7 +60,7 @@ const (
 	KindAck           // Offset: how many numbered frames have arrived; ID is that of the Ping, or 0
 	KindResume        // ID is the epoch, and Offset the number of the next frame; the payload lists lost rails
 	KindAskKey        // ID: open this exposure on this rail
-	KindKey           // ID, Key: the answer; Offset is 1 for a key of the private domain
+	KindKey           // ID, Key: the answer, or unasked; Offset is 1 for a key of the private domain
 	KindForgetKey     // ID: that key has ended
 	KindPrivateOpen   // the payload is a RailEnd that wants to reach the private domain
 	KindPrivateAccept // the answer, a RailEnd

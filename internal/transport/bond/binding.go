@@ -17,7 +17,7 @@ type binding struct {
 	private  bool
 	window   transport.Exposure
 	region   *rc.Region
-	asked    bool // the peer keeps its key until it is told to forget it
+	sent     bool // in a Key frame, so the peer keeps its key until it is told to forget it
 }
 
 func (b *binding) key() uint32 {
@@ -61,7 +61,7 @@ func (b *binding) close() {
 	default:
 		return
 	}
-	if b.asked {
+	if b.sent {
 		r.control(wire.KindForgetKey, wire.Control{ID: b.exposure.route.Exposure})
 	}
 }
@@ -74,24 +74,26 @@ var (
 	errClosed       = errors.New("it has closed that memory")
 )
 
-func (s *bindings) ask(f *wire.Frame) error {
+func (s *bindings) ask(id uint32) {
 	r := s.rail
-	e := r.bond.exposed.byID[f.ID]
-	switch {
+	switch e := r.bond.exposed.byID[id]; {
 	case e == nil || e.closing:
-		r.refuse(wire.KindKey, f.ID, errClosed)
-		return nil
-	case slices.ContainsFunc(e.bindings, func(b *binding) bool { return b.rail == r }):
-		return outOfTurn(f)
+		r.refuse(wire.KindKey, id, errClosed)
+	case !slices.ContainsFunc(e.bindings, func(b *binding) bool { return b.rail == r }): // otherwise the key is on its way
+		s.give(e)
 	}
-	b := &binding{exposure: e, rail: r, asked: true, private: !r.link.CanBind(e.view)}
+}
+
+// give opens an exposure on the rail, and sends the peer its key.
+func (s *bindings) give(e *exposure) {
+	r := s.rail
+	b := &binding{exposure: e, rail: r, sent: true, private: !r.link.CanBind(e.view)}
 	e.bindings = append(e.bindings, b)
 	if b.open(nil) {
 		b.answer()
 	} else {
 		b.pinLater()
 	}
-	return nil
 }
 
 // answer follows the bind on its queue pair, so the key works when it arrives.

@@ -25,7 +25,7 @@ type courier struct {
 // jobsRoute marks the operations that a courier posts, which a link passes back untouched.
 var jobsRoute = wire.Route{Exposure: 1}
 
-// A peerKey is one that we have asked for.
+// A peerKey is one that has come, or that we have asked for.
 type peerKey struct {
 	value   uint32
 	private bool // it works on the lane to the private domain
@@ -70,24 +70,28 @@ func (c *courier) key(j *job) (_ peerKey, known bool) {
 	}
 	key, asked := c.keys[route.Exposure]
 	if !asked {
-		if c.keys == nil {
-			c.keys = map[uint32]peerKey{}
-		}
-		if c.keys[route.Exposure] = key; len(c.keys) > maxKeys {
-			c.rail.bond.violation("it does not end its keys")
-		}
+		c.keep(route.Exposure, key)
 		c.rail.control(wire.KindAskKey, wire.Control{ID: route.Exposure})
 	}
 	return key, key.known
 }
 
+func (c *courier) keep(exposure uint32, key peerKey) {
+	if c.keys == nil {
+		c.keys = map[uint32]peerKey{}
+	}
+	if c.keys[exposure] = key; len(c.keys) > maxKeys {
+		c.rail.bond.violation("it does not end its keys")
+	}
+}
+
+// receiveKey handles a Key, which may come unasked, or a ForgetKey.
 func (c *courier) receiveKey(f *wire.Frame) error {
-	key, asked := c.keys[f.ID]
 	switch c.rail.due = true; {
-	case !asked || f.Kind == wire.KindKey && key.known:
+	case c.keys[f.ID].known != (f.Kind == wire.KindForgetKey):
 		return outOfTurn(f)
 	case f.Kind == wire.KindKey && f.Flags&wire.FlagRefused == 0:
-		c.keys[f.ID] = peerKey{f.Key, f.Offset != 0, true}
+		c.keep(f.ID, peerKey{f.Key, f.Offset != 0, true})
 	default:
 		delete(c.keys, f.ID)
 		c.refuse(peersRefusal(f), func(j *job) bool { return j.op.Route.Exposure == f.ID })

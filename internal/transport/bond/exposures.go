@@ -54,6 +54,14 @@ func (s *exposures) open(view mem.View, use transport.Use, private bool, p *pin)
 	if private && use.Partial {
 		s.privateOffers++
 	}
+	// The peer is about to read all of a message, and the carrier takes only so much of it at once.
+	if use.Partial && len(view.Data) > r.slicing.Bytes*r.slicing.InFlight {
+		for _, other := range s.bond.rails.all {
+			if other != r && other.state == railUp && other.gbps*slowRatio >= r.gbps {
+				other.bindings.give(e)
+			}
+		}
+	}
 	return e
 }
 

@@ -133,7 +133,8 @@ func (r *rail) receive(f *wire.Frame) error {
 	case r.state >= railLost:
 		return nil
 	case f.Kind == wire.KindAskKey:
-		return r.bindings.ask(f)
+		r.bindings.ask(f.ID)
+		return nil
 	case f.Kind == wire.KindKey || f.Kind == wire.KindForgetKey:
 		return r.courier.receiveKey(f)
 	}
