@@ -75,7 +75,7 @@ func (s *Inbounds) advance(in *inbound) {
 	}
 	f := &in.fetch
 	for f.pin == pinIdle && !f.failed && f.unread() != nil {
-		size, reads := s.peer.readLimits()
+		size, reads := s.peer.readLimits(f.unread().route)
 		if f.reads >= reads {
 			break
 		}

@@ -83,7 +83,7 @@ type HeldGrant struct {
 type Grants struct {
 	peer                *Peer
 	given               map[uint32]*Grant
-	held                map[uint32]HeldGrant
+	held                map[uint32]*HeldGrant
 	lastGiven, lastHeld uint32
 }
 
@@ -164,10 +164,10 @@ func (s *Grants) Receive(f *wire.Frame) error {
 	case f.Kind == wire.KindGrant && f.ID == s.lastHeld+1 && len(s.held) < MaxGrants &&
 		f.Offset <= uint64(AllRights) && int(f.Length) > 0:
 		if s.held == nil {
-			s.held = map[uint32]HeldGrant{}
+			s.held = map[uint32]*HeldGrant{}
 		}
 		s.lastHeld++
-		s.held[f.ID] = HeldGrant{f.Addr, int(f.Length), f.Key, wire.ParseRoute(f.Payload), Rights(f.Offset)}
+		s.held[f.ID] = &HeldGrant{f.Addr, int(f.Length), f.Key, wire.ParseRoute(f.Payload), Rights(f.Offset)}
 	case f.Kind == wire.KindRevoke && held:
 		delete(s.held, f.ID)
 		// Without the fence, the answer could overtake our reads of that memory.
@@ -185,12 +185,14 @@ func (s *Grants) Receive(f *wire.Frame) error {
 func (s *Grants) Arrived(id uint32) bool { return int32(id-s.lastHeld) <= 0 }
 
 // Held looks up a grant of the peer's.
-func (s *Grants) Held(id uint32) (HeldGrant, error) {
-	held, ok := s.held[id]
-	if err := s.peer.Closing.UseErr; err != nil || ok {
-		return held, err
+func (s *Grants) Held(id uint32) (*HeldGrant, error) {
+	if err := s.peer.Closing.UseErr; err != nil {
+		return nil, err
 	}
-	return held, ErrRevoked
+	if held := s.held[id]; held != nil {
+		return held, nil
+	}
+	return nil, ErrRevoked
 }
 
 // AtomicSize is that of the integer which an atomic operation works on.
@@ -201,7 +203,7 @@ const maxOperation = 2 << 30
 
 // Check says why an operation on n bytes may not go to a range of the grant. The device would end
 // the connection over such a mistake. A negative size stands for a range outside the grant.
-func (g HeldGrant) Check(op driver.Op, n, offset, size int, can transport.Abilities) error {
+func (g *HeldGrant) Check(op driver.Op, n, offset, size int, can *transport.Abilities) error {
 	needs, name := AllowAtomic, "AllowAtomic"
 	switch op {
 	case driver.OpRead:

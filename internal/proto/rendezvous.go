@@ -3,6 +3,7 @@ package proto
 import (
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
+	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A message that one frame cannot hold travels by rendezvous. It is announced in its place among the
@@ -61,8 +62,9 @@ type Peer struct {
 func (p *Peer) canRead() bool { return p.Remote != nil && p.Remote.Abilities().Reads }
 
 // readLimits gives the length of one read of an offer, and how many may be in flight for a message.
-func (p *Peer) readLimits() (size, reads int) {
-	if slicing := p.Remote.Slicing(); slicing.Spread {
+func (p *Peer) readLimits(route wire.Route) (size, reads int) {
+	if route.Spread {
+		slicing := p.Remote.Slicing()
 		return slicing.Bytes, slicing.InFlight
 	}
 	return readSize, maxReads

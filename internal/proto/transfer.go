@@ -143,6 +143,9 @@ func (s *Transfers) post() {
 // nextSlice is a run of short blocks, or else part of one block. A Revoke ends the transfer here.
 func (s *Transfers) nextSlice(t *Transfer, slicing transport.Slicing) (transport.Operation, error) {
 	held, err := s.grants.Held(t.Grant)
+	if err != nil {
+		return transport.Operation{}, err
+	}
 	op := transport.Operation{Op: t.Op, Local: t.Local, Addr: held.Addr + uint64(t.Offset), Key: held.Key, Route: held.Route, Transfer: t.id}
 	n, room := 0, slicing.Bytes
 	if t.started == 0 && !t.piecemeal {
@@ -152,12 +155,12 @@ func (s *Transfers) nextSlice(t *Transfer, slicing transport.Slicing) (transport
 	}
 	if n > 1 {
 		op.Blocks = t.rest[:n]
-		return op, err
+		return op, nil
 	}
 	b := t.rest[0]
 	op.Local.Data = t.Local.Data[b.Local+t.started:][:min(b.Len-t.started, slicing.Bytes)]
 	op.Addr += uint64(b.Remote + t.started)
-	return op, err
+	return op, nil
 }
 
 func (t *Transfer) advance(op *transport.Operation) {

@@ -24,6 +24,7 @@ type Remote struct {
 	grants    proto.Grants
 	arrivals  completion.Cond // of the peer's grants
 	transfers proto.Transfers
+	can       transport.Abilities // from the first Open on
 
 	bytesRead, bytesWritten uint64
 }
@@ -123,6 +124,7 @@ func (r *Remote) Open(ctx context.Context, token []byte) (Range, error) {
 	if err != nil {
 		return Range{}, err
 	}
+	r.can = r.access.Abilities()
 	return Range{Owner: r, Grant: id, Size: held.Size}, nil
 }
 
@@ -165,7 +167,7 @@ func (r *Remote) post(ctx context.Context, op *Op) (completion.Future, error) {
 	var pin transport.Pin
 	for err == nil {
 		// The target is looked up again after a pin, since a Revoke may have come meanwhile.
-		var held proto.HeldGrant
+		var held *proto.HeldGrant
 		if held, err = r.target(op, len(local.Data)); err != nil {
 			break
 		}
@@ -213,14 +215,14 @@ func checkWritable(view mem.View) error {
 }
 
 // target looks up the grant of an operation on n bytes, and checks that it allows them.
-func (r *Remote) target(op *Op, n int) (proto.HeldGrant, error) {
+func (r *Remote) target(op *Op, n int) (*proto.HeldGrant, error) {
 	to := &op.Remote
 	if to.Owner != r {
-		return proto.HeldGrant{}, errors.New("the remote range was not opened on this connection")
+		return nil, errors.New("the remote range was not opened on this connection")
 	}
 	held, err := r.grants.Held(to.Grant)
 	if err == nil {
-		err = held.Check(op.Op, n, to.Offset, to.Size, r.access.Abilities())
+		err = held.Check(op.Op, n, to.Offset, to.Size, &r.can)
 	}
 	return held, err
 }

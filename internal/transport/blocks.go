@@ -9,8 +9,6 @@ type Slicing struct {
 	Bytes, Blocks int
 	// InFlight is how many slices a connection keeps posted.
 	InFlight int
-	// Spread says that slices go to several rails, so that a message gains from being cut too.
-	Spread bool
 }
 
 // A message waits behind the slices that are in flight on its link, so these add up to 1 MiB.

@@ -11,9 +11,17 @@ type Route struct {
 	Rail uint32
 	// Private says that the memory is reached through a rail's private protection domain.
 	Private bool
+	// Spread says that the memory is worth reaching on several rails at once.
+	Spread bool
 }
 
 const routeSize = 9
+
+// The bits of a route's last byte.
+const (
+	routePrivate = 1 << iota
+	routeSpread
+)
 
 // Append encodes the route.
 func (r Route) Append(dst []byte) []byte {
@@ -22,10 +30,14 @@ func (r Route) Append(dst []byte) []byte {
 	}
 	dst = binary.LittleEndian.AppendUint32(dst, r.Exposure)
 	dst = binary.LittleEndian.AppendUint32(dst, r.Rail)
+	var bits byte
 	if r.Private {
-		return append(dst, 1)
+		bits |= routePrivate
 	}
-	return append(dst, 0)
+	if r.Spread {
+		bits |= routeSpread
+	}
+	return append(dst, bits)
 }
 
 // ParseRoute decodes a payload, and gives the zero Route for one that is too short.
@@ -33,5 +45,5 @@ func ParseRoute(payload []byte) Route {
 	if len(payload) < routeSize {
 		return Route{}
 	}
-	return Route{binary.LittleEndian.Uint32(payload), binary.LittleEndian.Uint32(payload[4:]), payload[8] != 0}
+	return Route{binary.LittleEndian.Uint32(payload), binary.LittleEndian.Uint32(payload[4:]), payload[8]&routePrivate != 0, payload[8]&routeSpread != 0}
 }

@@ -17,7 +17,12 @@ type binding struct {
 	private  bool
 	window   transport.Exposure
 	region   *rc.Region
+	unbind   func()
 	sent     bool // in a Key frame, so the peer keeps its key until it is told to forget it
+}
+
+func (b *binding) init(e *exposure) {
+	b.exposure, b.unbind = e, func() { b.rail.bond.exposed.unbind(b) }
 }
 
 func (b *binding) key() uint32 {
@@ -42,12 +47,12 @@ func (b *binding) open(p *pin) bool {
 
 // close leaves a binding of a lost rail to dropAll, and one that is being pinned to pinLater.
 func (b *binding) close() {
-	r, exposed := b.rail, &b.rail.bond.exposed
+	r := b.rail
 	switch {
 	case r.state >= railLost:
 		return
 	case b.window != nil:
-		r.main.parts.Remote.Invalidate(b.window, func() { exposed.unbind(b) })
+		r.main.parts.Remote.Invalidate(b.window, b.unbind)
 		r.due = true
 	case b.region != nil:
 		var err error
@@ -55,7 +60,7 @@ func (b *binding) close() {
 			if err != nil {
 				r.bond.abort(transport.Definite, err)
 			} else {
-				exposed.unbind(b)
+				b.unbind()
 			}
 		})
 	default:
@@ -87,8 +92,9 @@ func (s *bindings) ask(id uint32) {
 // give opens an exposure on the rail, and sends the peer its key.
 func (s *bindings) give(e *exposure) {
 	r := s.rail
-	b := &binding{exposure: e, rail: r, sent: true, private: !r.link.CanBind(e.view)}
-	e.bindings = append(e.bindings, b)
+	b := &binding{rail: r, sent: true, private: !r.link.CanBind(e.view)}
+	b.init(e)
+	e.bindings, e.shared = append(e.bindings, b), true
 	if b.open(nil) {
 		b.answer()
 	} else {
@@ -133,7 +139,7 @@ func (b *binding) pinLater() {
 		}
 		p.Close()
 		r.refuse(wire.KindKey, e.route.Exposure, err)
-		r.bond.exposed.unbind(b)
+		b.unbind()
 	})
 }
 

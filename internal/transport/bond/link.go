@@ -80,6 +80,7 @@ func (l *link) Shrink() {
 	l.ordered.shrink()
 	l.replay.shrink()
 	l.bulk.shrink()
+	l.exposed.shrink()
 }
 
 func (l *link) Abort(sign transport.Certainty, cause error) { (*Bond)(l).abort(sign, cause) }

@@ -21,7 +21,6 @@ func (a *remote) Slicing() transport.Slicing {
 	if a.config.Movable {
 		// Slices are reported in order, so up to half of them have ended and wait for a slower one.
 		slicing.InFlight *= 2 * spareSlices * len(a.rails.all)
-		slicing.Spread = true
 	}
 	return slicing
 }
@@ -81,11 +80,13 @@ func (a *remote) Invalidate(exposed transport.Exposure, done func()) {
 
 func (a *remote) Post(op transport.Operation, prepared transport.Pin) bool {
 	p, _ := prepared.(*pin)
-	r, routed := a.rails.carrier, op.Route.Exposure != 0
+	routed := op.Route.Exposure != 0
 	if a.direct != nil && !routed {
-		defer p.used()
-		return r.main.parts.Remote.Post(op, p.unwrap())
+		posted := a.firstRemote.Post(op, p.unwrap())
+		p.used()
+		return posted
 	}
+	r := a.rails.carrier
 	if p == nil && !r.link.Registered(op.Local) {
 		return false
 	}

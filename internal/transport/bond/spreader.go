@@ -12,7 +12,7 @@ type spreader struct {
 func (s *spreader) add(j *job) {
 	s.jobs.push(j)
 	s.added++
-	if j.size >= s.bond.rails.carrier.slicing.Bytes/2 || j.op.Transfer != 0 {
+	if j.op.Route.Spread {
 		s.bond.opener.wantAll()
 	}
 }
@@ -46,6 +46,9 @@ func (s *spreader) choose(j *job) (best *rail, possible bool) {
 		return p.rail, true
 	}
 	j.unassign()
+	if r := s.bond.rails.byID(j.op.Route.Rail); !j.op.Route.Spread && r != nil && r.state == railUp && !j.refused(r) {
+		return r, true
+	}
 	fastest := 0.0
 	for _, r := range s.bond.rails.all {
 		if r.state == railUp && !j.refused(r) {

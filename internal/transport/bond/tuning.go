@@ -1,5 +1,7 @@
 package bond
 
+import "time"
+
 const (
 	// maxRails bounds the rails that a peer can make us hold, those that are ending included.
 	maxRails = 32
@@ -18,6 +20,9 @@ const (
 	// spareSlices is how many times the carrier's share of slices another rail takes. No message waits behind
 	// those, and no caller polls for them, so they must last until the reactor has woken.
 	spareSlices = 2
+	// spreadFrom is how long a message must take on one rail to be spread. Another rail's completions have to wake
+	// the reactor, which takes about that long. A message of one slice is never spread.
+	spreadFrom = 50 * time.Microsecond
 	// A rail that is slowRatio times slower than the fastest takes no bulk data, since each slice on it would
 	// hold up the rest. It only stands by.
 	slowRatio = 4.5
