@@ -85,6 +85,8 @@ func (instantContext) GIDs(uint8) ([]driver.GIDEntry, error) {
 	return []driver.GIDEntry{{GID: driver.GID{0xfe, 0x80, 15: 1}}}, nil
 }
 
+func (instantContext) PKeys(uint8) ([]uint16, error) { return []uint16{0xffff}, nil }
+
 func (d instantContext) AllocPD() (driver.PD, error) { return d.instant, nil }
 func (d instantContext) AsyncFD() int                { return int(d.async) }
 func (d instantContext) Close() error                { return d.async.Close() }

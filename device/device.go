@@ -97,12 +97,12 @@ func openUsable(cards driver.Driver) (driver.Device, error) {
 func (d *Device) Fallback() error { return (*verbs.Device)(d).Fallback() }
 
 // Info describes the device.
-func (d *Device) Info() Info { return Info((*verbs.Device)(d).Attr()) }
+func (d *Device) Info() Info { return infoOf((*verbs.Device)(d).Attr()) }
 
 // Port queries a port afresh. Ports count from 1.
 func (d *Device) Port(port uint8) (Port, error) {
 	attr, err := (*verbs.Device)(d).Port(port)
-	return Port(attr), err
+	return portOf(attr), err
 }
 
 // GIDs queries the occupied entries of a port's GID table afresh.

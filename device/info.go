@@ -5,6 +5,7 @@ import "github.com/verbena-rdma/verbena/internal/driver"
 // Info describes a device and its limits.
 type Info struct {
 	Name     string
+	Provider string // rdma-core's name for its driver, such as mlx5 or rxe; empty if unknown
 	Firmware string
 	GUID     uint64
 	VendorID uint32
@@ -26,6 +27,17 @@ type Info struct {
 	MaxMulticastSets int
 
 	Capabilities Capability
+}
+
+func infoOf(a driver.DeviceAttr) Info {
+	return Info{
+		Name: a.Name, Provider: a.Provider, Firmware: a.Firmware, GUID: a.GUID, VendorID: a.VendorID, PartID: a.PartID,
+		IWARP: a.IWARP, Ports: a.Ports, CompVectors: a.CompVectors,
+		MaxQP: a.MaxQP, MaxQPDepth: a.MaxQPDepth, MaxSGE: a.MaxSGE, MaxCQEntries: a.MaxCQEntries,
+		MaxSRQDepth: a.MaxSRQDepth, MaxSRQSGE: a.MaxSRQSGE, MaxMRSize: a.MaxMRSize,
+		MaxReadsIn: a.MaxReadsIn, MaxReadsOut: a.MaxReadsOut, MaxMulticastSets: a.MaxMulticastSets,
+		Capabilities: a.Capabilities,
+	}
 }
 
 // A Capability is a set of the things that only some devices can do. Its method Has reports
@@ -59,6 +71,13 @@ type Port struct {
 	MaxMessage int64
 	LID        uint16
 	Gbps       float64 // 0 if unknown
+}
+
+func portOf(a driver.PortAttr) Port {
+	return Port{
+		State: a.State, LinkLayer: a.LinkLayer, MTU: a.MTU, MaxMTU: a.MaxMTU, MaxMessage: a.MaxMessage,
+		LID: a.LID, Gbps: a.Gbps,
+	}
 }
 
 // A PortState is the logical state of a port. It prints as its name.

@@ -9,6 +9,7 @@ import (
 // DeviceAttr describes a device and its limits.
 type DeviceAttr struct {
 	Name     string
+	Provider string // rdma-core's name for the device's driver, such as mlx5 or rxe; empty if unknown
 	Firmware string
 	GUID     uint64
 	VendorID uint32
@@ -30,6 +31,7 @@ type DeviceAttr struct {
 	MaxMulticastSets int
 
 	Capabilities Capability
+	Quirks       Quirk
 }
 
 // Capability is a set of the ways in which devices differ.
@@ -103,6 +105,7 @@ type PortAttr struct {
 	MaxMessage int64
 	LID        uint16
 	Gbps       float64 // width times speed; 0 if unknown
+	NeedsGRH   bool    // every address must be Global, even within an InfiniBand subnet
 }
 
 // PortState is the logical state of a port.

@@ -24,6 +24,9 @@ type Device interface {
 	Port(port uint8) (PortAttr, error)
 	// GIDs queries the occupied entries of a port's GID table afresh.
 	GIDs(port uint8) ([]GIDEntry, error)
+	// PKeys queries a port's partition key table afresh. The keys are in host order, each at its
+	// index. The top bit marks full membership, and a key whose other bits are 0 is an empty slot.
+	PKeys(port uint8) ([]uint16, error)
 	AllocPD() (PD, error)
 	CreateCompChannel() (CompChannel, error)
 	CreateCQ(CQConfig) (CQ, error)

@@ -45,6 +45,9 @@ import (
 // A function is the address of a C function.
 type function = C.uintptr_t
 
+// fileOf gives the path by which the library that holds f was loaded, or nothing.
+func fileOf(f function) string { return C.GoString(C.vb_file(f)) }
+
 // A symbol says where to store one version of a library's function.
 type symbol struct {
 	to      *function
@@ -80,7 +83,7 @@ func link(soname, debianPackage string, symbols []symbol) error {
 // A library is a loaded libibverbs.
 type library struct {
 	getDeviceList, freeDeviceList, openDevice, closeDevice function
-	queryDevice, queryPort, queryGIDTable                  function
+	queryDevice, queryPort, queryGIDTable, queryPKey       function
 	getAsyncEvent, ackAsyncEvent                           function
 	allocPD, deallocPD, regMR, deregMR                     function
 	createCompChannel, destroyCompChannel                  function
@@ -103,6 +106,7 @@ func (l *library) symbols() []symbol {
 		{&l.queryDevice, "ibv_query_device", classic},
 		{&l.queryPort, "ibv_query_port", classic},
 		{&l.queryGIDTable, "_ibv_query_gid_table", "IBVERBS_1.11"},
+		{&l.queryPKey, "ibv_query_pkey", classic},
 		{&l.getAsyncEvent, "ibv_get_async_event", classic},
 		{&l.ackAsyncEvent, "ibv_ack_async_event", classic},
 		{&l.allocPD, "ibv_alloc_pd", classic},
@@ -153,7 +157,7 @@ func Version() string {
 	if err != nil {
 		return ""
 	}
-	file := C.GoString(C.vb_file(l.openDevice))
+	file := fileOf(l.openDevice)
 	if target, err := filepath.EvalSymlinks(file); err == nil {
 		file = target
 	}

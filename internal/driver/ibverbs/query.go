@@ -23,9 +23,6 @@ const (
 	deviceAtomicWrite     = 1 << 40
 )
 
-// softRoCE reports whether the device is rxe, whose vendor was 0 before it had a number.
-func (d *device) softRoCE() bool { return d.attr.VendorID == 0xffffff || d.attr.VendorID == 0 }
-
 // describe fills in the device's limits and capabilities.
 func (d *device) describe() error {
 	var ex C.struct_vb_device_attr_ex
@@ -42,6 +39,8 @@ func (d *device) describe() error {
 	a.Firmware = C.GoString(&raw.fw_ver[0])
 	a.GUID = binary.BigEndian.Uint64(binary.NativeEndian.AppendUint64(nil, uint64(raw.node_guid)))
 	a.VendorID, a.PartID = uint32(raw.vendor_id), uint32(raw.vendor_part_id)
+	a.Provider = providerName(fileOf(d.ops.poll_cq), a.VendorID)
+	a.Quirks = driver.QuirksOf(a.Provider)
 	a.Ports = int(raw.phys_port_cnt)
 	a.MaxQP, a.MaxQPDepth, a.MaxSGE = int(raw.max_qp), int(raw.max_qp_wr), int(raw.max_sge)
 	a.MaxCQEntries = int(raw.max_cqe)
@@ -154,6 +153,7 @@ func (d *device) Port(port uint8) (driver.PortAttr, error) {
 		MaxMessage: int64(raw.max_msg_sz),
 		LID:        uint16(raw.lid),
 		Gbps:       portGbps(uint8(raw.active_width), uint8(raw.active_speed), uint32(raw.active_speed_ex)),
+		NeedsGRH:   raw.flags&C.VB_QPF_GRH_REQUIRED != 0,
 	}
 	if raw.link_layer == C.VB_LINK_LAYER_ETHERNET {
 		attr.LinkLayer = driver.LinkEthernet
@@ -194,4 +194,21 @@ func (d *device) GIDs(port uint8) ([]driver.GIDEntry, error) {
 		}
 	}
 	return entries, nil
+}
+
+func (d *device) PKeys(port uint8) ([]uint16, error) {
+	raw, err := d.queryPort(port)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]uint16, raw.pkey_tbl_len)
+	for i := range keys {
+		var key [2]byte
+		result, errno := C.vb_query_pkey(d.lib.queryPKey, d.ptr, C.uint8_t(port), C.int(i), unsafe.Pointer(&key))
+		if result != 0 {
+			return nil, failed(fmt.Sprintf("query partition key %d of port %d", i, port), cause(errno))
+		}
+		keys[i] = binary.BigEndian.Uint16(key[:])
+	}
+	return keys, nil
 }

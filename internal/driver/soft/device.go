@@ -236,6 +236,7 @@ func (d *Device) Port(port uint8) (driver.PortAttr, error) {
 		MTU:        d.model.MTU,
 		MaxMTU:     maxMTU,
 		MaxMessage: d.model.MaxMessage,
+		NeedsGRH:   true,
 	}, nil
 }
 
@@ -253,6 +254,18 @@ func (d *Device) GIDs(port uint8) ([]driver.GIDEntry, error) {
 		entry.Type = driver.GIDRoCEv2
 	}
 	return []driver.GIDEntry{entry}, nil
+}
+
+// PKeys gives the model's partition keys.
+func (d *Device) PKeys(port uint8) ([]uint16, error) {
+	if err := d.begin(CallQuery); err != nil {
+		return nil, err
+	}
+	defer d.finish(CallQuery)
+	if err := checkPort(port); err != nil {
+		return nil, err
+	}
+	return slices.Clone(d.model.PKeys), nil
 }
 
 // AsyncFD is readable while NextEvent has something.

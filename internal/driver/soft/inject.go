@@ -154,3 +154,15 @@ func (d *Device) rejected(err error) error {
 	}
 	return err
 }
+
+// exceedsPath reports whether a request of this length needs a packet above the model's PathMTU.
+func (q *qp) exceedsPath(length uint32) bool {
+	d := q.dev
+	return d.model.PathMTU != 0 && q.link.gid != d.gid && min(int64(length), int64(q.attr.MTU)) > int64(d.model.PathMTU)
+}
+
+func corrupt(data []byte) {
+	for i := range data {
+		data[i] = ^data[i]
+	}
+}

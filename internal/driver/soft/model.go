@@ -16,10 +16,11 @@ type Model struct {
 	// checked against the region under it, as on Soft-RoCE.
 	Attr       driver.DeviceAttr
 	LinkLayer  driver.LinkLayer
-	Gbps       float64 // that the port reports
-	MTU        int     // at most 4096
-	MaxMessage int64   // at most 2 GiB
-	MaxInline  int     // at most 512
+	Gbps       float64  // that the port reports
+	MTU        int      // at most 4096
+	MaxMessage int64    // at most 2 GiB
+	MaxInline  int      // at most 512
+	PKeys      []uint16 // the partition key table, which keeps no queue pairs apart
 
 	// PurgeCompletions removes a queue pair's completions when it is reset or destroyed, as mlx5 does.
 	PurgeCompletions bool
@@ -27,6 +28,13 @@ type Model struct {
 	ReuseQPNumbers bool
 	// NoLastWQEReached leaves out that event, as older Soft-RoCE does.
 	NoLastWQEReached bool
+	// CorruptsInline delivers inline payloads with every byte wrong, and reports success.
+	CorruptsInline bool
+	// FailsBinds completes every bind with StatusWindowBind, although windows can be allocated.
+	FailsBinds bool
+	// PathMTU, unless 0, is the largest packet that passes between this context and any other. A
+	// connection's request that needs a larger one, in either direction, is lost as on a cut link.
+	PathMTU int
 	// CounterStart is where queue indices and ring positions start, so that a test can wrap them.
 	// Message sequence numbers start at the queue pair's PSN.
 	CounterStart uint64
@@ -57,6 +65,7 @@ func defaultModel() Model {
 		MTU:        maxMTU,
 		MaxMessage: maxMessage,
 		MaxInline:  maxInline,
+		PKeys:      []uint16{0xffff},
 	}
 }
 

@@ -101,7 +101,7 @@ func (d *Device) checkAttr(attr *driver.QPAttr, mask driver.QPMask) error {
 		return invalid("the MTU is %d, and the port takes a power of two from 256 to %d", mtu, d.model.MTU)
 	}
 	return checkLimits(
-		limit{"the P_Key index", int(attr.PKeyIndex), 0, 0},
+		limit{"the P_Key index", int(attr.PKeyIndex), 0, len(d.model.PKeys) - 1},
 		limit{"the ack timeout", int(attr.Timeout), 0, 31},
 		limit{"the retry count", int(attr.Retries), 0, 7},
 		limit{"the RNR retry count", int(attr.RNRRetries), 0, 7},

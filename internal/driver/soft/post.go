@@ -130,6 +130,9 @@ func (q *qp) enqueue(wr *driver.SendWR) error {
 	if inline {
 		r.data = append(r.data[:0], wr.Data...)
 		length = uint64(len(wr.Data))
+		if q.dev.model.CorruptsInline {
+			corrupt(r.data)
+		}
 	} else {
 		r.sges = r.sges[:0]
 		for _, sge := range wr.SGEs {

@@ -105,6 +105,7 @@ func (q *qp) sendRequests(l *link) (more bool) {
 			q.execute(r)
 		}
 
+		lost := q.dev.cut || !local && q.exceedsPath(r.length)
 		switch {
 		case local && r == o.head:
 			q.retire(r.status)
@@ -112,12 +113,12 @@ func (q *qp) sendRequests(l *link) (more bool) {
 		case reliable && l.err != nil:
 			q.retire(driver.StatusRetriesExceeded)
 			return false
-		case reliable && q.dev.cut:
+		case reliable && lost:
 			q.awaitTimeout()
 			return false
 		}
 		q.head(r, local)
-		if !q.dev.cut && !l.send(int(n)) {
+		if !lost && !l.send(int(n)) {
 			return true
 		}
 		q.ackSent()

@@ -48,7 +48,7 @@ func (q *qp) admitRequest(h *header, n uint32) bool {
 		in.expected = h.psn
 	}
 	switch {
-	case q.dev.cut || h.psn != in.expected:
+	case q.dev.cut || h.psn != in.expected || first && q.exceedsPath(h.length):
 		return q.refuse(kindLost, 0, h.psn)
 	case first:
 		if !q.beginRequest(h, n) {

@@ -69,7 +69,7 @@ func (q *qp) bind(r *request) bool {
 	w, under := r.window, r.region
 	memory, inside := under.slice(r.addr, r.operand)
 	switch {
-	case w.closed, under.closed, w.region != nil, w.pd != q.pd, under.pd != q.pd,
+	case q.dev.model.FailsBinds, w.closed, under.closed, w.region != nil, w.pd != q.pd, under.pd != q.pd,
 		!inside, len(memory) == 0, r.key>>8 != w.key>>8, r.access&^remoteRights != 0,
 		under.access&driver.AccessWindowBind == 0,
 		r.access&changingRights != 0 && under.access&driver.AccessLocalWrite == 0:
