@@ -55,7 +55,8 @@ func (b *backend) Meeting() ([]byte, error) {
 func (b *backend) Prepare(path handshake.Path) (handshake.Attempt, error) {
 	first := rc.Path{
 		Transport: path.Transport, Local: path.Local, Remote: path.Remote,
-		Stream: b.stream, BareFrames: path.Features.Has(wire.FeatureBareFrames),
+		Stream: b.stream, BareFrames: path.Features.Has(wire.FeatureBareFrames), FrameCredit: path.Features.Has(wire.FeatureFrameCredit),
+		ShortProbe: path.Transport == wire.RDMA && path.Features.Has(wire.FeatureShortProbe),
 	}
 	if path.Transport == wire.RDMA && path.Features.Has(wire.FeatureRoutes) {
 		return b.prepareBond(path, first)

@@ -38,8 +38,8 @@ type Config struct {
 	// Devices restricts the RDMA transport to some devices or ports, as in "mlx5_0, mlx5_1:1".
 	// The default is $VERBENA_DEVICE, or else all.
 	Devices string
-	// Disable makes the NICs play lesser ones, to get round a faulty driver. It lists any of "windows",
-	// "inline", "relaxed-ordering" and "rails". The default is $VERBENA_DISABLE, or else none.
+	// Disable makes the NICs play lesser ones, to get round a faulty driver. It lists any of "srq",
+	// "windows", "inline", "relaxed-ordering" and "rails". The default is $VERBENA_DISABLE, or else none.
 	Disable string
 	// SHMDir is a folder in which to meet processes of other network namespaces, such as a volume that two
 	// pods share. Both ends need it. The default is $VERBENA_SHM_DIR, or else none.

@@ -62,7 +62,8 @@ func Open(config *Config) (*Endpoint, error) {
 		Shards: settings.Reactors, MaxPinned: settings.MaxPinned, PeerTimeout: settings.PeerTimeout,
 		Waiting:      settings.waiting(),
 		TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel,
-		NoWindows: settings.disabled.windows, NoInline: settings.disabled.inline, StrictOrdering: settings.disabled.relaxedOrdering,
+		NoSRQ: settings.disabled.srq, NoWindows: settings.disabled.windows,
+		NoInline: settings.disabled.inline, StrictOrdering: settings.disabled.relaxedOrdering,
 		Hooks: settings.hooks, Logger: settings.Logger, Report: ep.failures.add,
 	})
 	ep.open, ep.refuse = context.WithCancelCause(context.Background())

@@ -9,13 +9,15 @@ import (
 func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.Config {
 	settings := ep.settings
 	config := handshake.Config{
-		Stream:     stream,
-		PlainTCP:   settings.PlainTCP,
-		TLS:        settings.TLS,
-		Timeout:    settings.HandshakeTimeout,
-		Limits:     handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
-		Host:       ep.host,
-		Features:   wire.Features{wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield, wire.FeatureRoutes},
+		Stream:   stream,
+		PlainTCP: settings.PlainTCP,
+		TLS:      settings.TLS,
+		Timeout:  settings.HandshakeTimeout,
+		Limits:   handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
+		Host:     ep.host,
+		Features: wire.Features{
+			wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield, wire.FeatureRoutes, wire.FeatureFrameCredit, wire.FeatureShortProbe,
+		},
 		Folder:     settings.sharing.Folder != "",
 		Start:      settings.hooks.Start,
 		MaxVersion: settings.hooks.MaxVersion,

@@ -339,5 +339,5 @@ func TestRailsCanBeDisabledAtEitherEnd(t *testing.T) {
 
 	t.Setenv("VERBENA_DISABLE", "window")
 	_, err := Open(nil)
-	require.ErrorContains(t, err, `VERBENA_DISABLE: unknown feature "window": list any of windows, inline`)
+	require.ErrorContains(t, err, `VERBENA_DISABLE: unknown feature "window": list any of srq, windows, inline`)
 }

@@ -37,6 +37,8 @@ const (
 var (
 	// ErrNotVerbena means that the peer speaks another protocol.
 	ErrNotVerbena = errors.New("the peer does not speak the Verbena protocol")
+	// ErrFullPacketsLost means that a path passed the short probe and not the full one.
+	ErrFullPacketsLost = errors.New("short packets pass and full ones are lost, so the path's MTU may be lower than the ports'")
 	// ErrProtocol means that the peer broke the protocol.
 	ErrProtocol = errors.New("protocol violation by the peer")
 )

@@ -38,6 +38,10 @@ const (
 	FeatureRoutes Feature = "routes"
 	// FeatureRails, with FeatureRoutes, lets a connection use several pairs of NICs.
 	FeatureRails Feature = "rails"
+	// FeatureFrameCredit lets a queue pair without a shared receive queue announce its receives in Signals.
+	FeatureFrameCredit Feature = "frame-credit"
+	// FeatureShortProbe has a short probe go before the full one on a NIC, and lets a Proposal lower the MTU.
+	FeatureShortProbe Feature = "short-probe"
 )
 
 // Features is a set of features.

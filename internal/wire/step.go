@@ -42,7 +42,9 @@ type Proposal struct {
 	Server int `json:"server,omitempty"`
 	// Rails says that the connection may spread over, and move to, other pairs of ports. It needs FeatureRails.
 	Rails bool `json:"rails,omitempty"`
-	// Last says that the handshake fails if this attempt does.
+	// MTU, unless it is 0, bounds that of the connection. It needs FeatureShortProbe.
+	MTU int `json:"mtu,omitempty"`
+	// Last says that the handshake fails if this attempt does, unless it is made again with a lower MTU.
 	Last bool `json:"last,omitempty"`
 }
 
@@ -54,6 +56,9 @@ type Attach struct {
 	Reads int        `json:"reads"`
 	// Atomics says that the device has atomic operations.
 	Atomics bool `json:"atomics,omitempty"`
+	// Receives is how many short receives a queue pair with receives of its own starts with. It needs
+	// FeatureFrameCredit, and is 0 with a shared receive queue.
+	Receives int `json:"receives,omitempty"`
 	// Conn goes in every frame sent to this side.
 	Conn uint32 `json:"conn"`
 	// Start is where the sender's frame numbers, and the credit that it spends, begin.
@@ -119,8 +124,8 @@ func parseStep(body []byte, version Version) (Step, error) {
 }
 
 func (a *Attach) check() error {
-	if a.QP >= 1<<24 || a.PSN >= 1<<24 || a.Reads < 0 || len(a.Nonce) != NonceSize {
-		return fmt.Errorf("queue pair %d, PSN %d, %d reads, nonce of %d bytes", a.QP, a.PSN, a.Reads, len(a.Nonce))
+	if a.QP >= 1<<24 || a.PSN >= 1<<24 || a.Reads < 0 || a.Receives < 0 || a.Receives > MaxReceives || len(a.Nonce) != NonceSize {
+		return fmt.Errorf("queue pair %d, PSN %d, %d reads, %d receives, nonce of %d bytes", a.QP, a.PSN, a.Reads, a.Receives, len(a.Nonce))
 	}
 	return nil
 }

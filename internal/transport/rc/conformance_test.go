@@ -22,6 +22,8 @@ func withLeastLimits(m *soft.Model) {
 	m.Attr.MaxSGE, m.Attr.MaxQPDepth, m.Attr.MaxCQEntries, m.MaxInline = 1, 4, 8, 0
 }
 
+func withoutSRQ(m *soft.Model) { m.Attr.MaxSRQDepth = 0 }
+
 func runConformance(t *testing.T, s setup) {
 	transporttest.Run(t, transporttest.Target{
 		Remote:  true,
@@ -31,12 +33,15 @@ func runConformance(t *testing.T, s setup) {
 
 func TestConformance(t *testing.T) {
 	for name, s := range map[string]setup{
-		"shm":       {kind: wire.SHM},
-		"tcp":       {kind: wire.TCP},
-		"fast NIC":  {gbps: fastGbps, model: likeMellanox, bare: true},
-		"old peer":  {gbps: fastGbps},
-		"Soft-RoCE": {model: likeSoftRoCE, maxPinned: 6 << 20, lockLimited: true},
-		"least NIC": {model: withLeastLimits, maxPinned: MinPinned},
+		"shm":               {kind: wire.SHM},
+		"tcp":               {kind: wire.TCP},
+		"fast NIC":          {gbps: fastGbps, model: likeMellanox, bare: true},
+		"old peer":          {gbps: fastGbps},
+		"Soft-RoCE":         {model: likeSoftRoCE, maxPinned: 6 << 20, lockLimited: true},
+		"least NIC":         {model: withLeastLimits, maxPinned: MinPinned},
+		"no SRQ":            {gbps: fastGbps, model: withoutSRQ, bare: true},
+		"no SRQ, old peer":  {model: withoutSRQ, uncredited: true},
+		"no SRQ, least NIC": {model: func(m *soft.Model) { withLeastLimits(m); withoutSRQ(m); likeSoftRoCE(m) }, maxPinned: MinPinned},
 	} {
 		t.Run(name, func(t *testing.T) { runConformance(t, s) })
 	}

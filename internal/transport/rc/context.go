@@ -32,15 +32,17 @@ type deviceContext struct {
 
 	// Listing addresses needs only the device, so the rest is made for the first link. It does not
 	// change once ready is set.
-	setup  sync.Mutex
-	ready  atomic.Bool
-	undo   []func() error // in the order of creation
-	sizes  sizes
-	memory *memory
-	queue  *completion.Queue
-	slots  *receiveQueue
-	router *router
-	send   *sendResources
+	setup    sync.Mutex
+	ready    atomic.Bool
+	undo     []func() error // in the order of creation
+	sizes    sizes
+	memory   *memory
+	queue    *completion.Queue
+	slots    *receiveQueue // nil if links have receives of their own
+	stock    *receiveStock // nil if they have not
+	receives receiveMemory // whichever of the two it has
+	router   *router
+	send     *sendResources
 }
 
 // firstVector spreads the processes of a host over a NIC's interrupts.
@@ -54,6 +56,9 @@ func openContext(s *Shard, kind wire.Transport, name string) (*deviceContext, er
 	c := &deviceContext{shard: s, transport: kind, name: name, device: device, attr: device.Attr()}
 	if kind == wire.RDMA && s.owner.config.NoWindows {
 		c.attr.Capabilities &^= driver.CapWindows
+	}
+	if kind == wire.RDMA && s.owner.config.NoSRQ {
+		c.attr.MaxSRQDepth = 0
 	}
 	c.lastID.Store(rand.Uint32())
 	c.events, err = hardware.WatchEvents(device, s.reactor, c.handleEvent, func(err error) {
@@ -109,8 +114,8 @@ func (c *deviceContext) init() error {
 
 func (c *deviceContext) build() (err error) {
 	t := c.shard.owner
-	if c.attr.MaxSRQDepth == 0 {
-		return fmt.Errorf("it has no shared receive queues: %w", errors.ErrUnsupported)
+	if c.attr.MaxSRQDepth == 0 && c.attr.MaxQPDepth < idleReceives {
+		return fmt.Errorf("it has no shared receive queues, and its own are too short at %d: %w", c.attr.MaxQPDepth, errors.ErrUnsupported)
 	}
 	gbps, err := c.speed()
 	if err != nil {
@@ -130,18 +135,29 @@ func (c *deviceContext) build() (err error) {
 		return err
 	}
 	c.undo = append(c.undo, events.Close)
-	c.send = newSendResources(&c.memory.staging, c.sizes.cqEntries-c.sizes.slotCapacity)
-	c.slots = &receiveQueue{memory: c.memory, base: c.sizes.baseSlots, capacity: c.sizes.slotCapacity}
+	c.send = newSendResources(&c.memory.staging, c.sizes.cqEntries-c.sizes.receiveEntries)
+	if c.sizes.ownDepth > 0 {
+		c.stock = newReceiveStock(c.memory, &c.sizes)
+		c.slots, c.receives = nil, c.stock
+	} else {
+		c.slots = &receiveQueue{memory: c.memory, base: c.sizes.baseSlots, capacity: c.sizes.slotCapacity}
+		c.receives = c.slots
+	}
 	c.router = newRouter(c)
 	c.queue, err = events.NewQueue(completion.Config{
 		Entries: c.sizes.cqEntries, Vector: (firstVector + c.shard.index) % max(1, c.attr.CompVectors), Waiting: t.config.Waiting,
-		Backlog: func() int { return max(min(c.sizes.cqEntries, smallCQ), c.send.entries.taken()+c.sizes.slotCapacity) },
+		Backlog: func() int {
+			return max(min(c.sizes.cqEntries, smallCQ), c.send.entries.taken()+min(c.sizes.receiveEntries, maxSlots))
+		},
 	}, c.router)
 	if err != nil {
 		return err
 	}
 	c.router.poll = c.queue
-	c.undo = append(c.undo, c.queue.Close, c.slots.close)
+	c.undo = append(c.undo, c.queue.Close, c.receives.close)
+	if c.stock != nil {
+		return c.stock.open(c.queue)
+	}
 	return c.slots.open(c.queue, func(err error) { c.router.Fail(fmt.Errorf("device %s: %w", c.name, err)) })
 }
 

@@ -6,10 +6,12 @@
 //	    deviceContext    one for each device in use: its protection domain and completion queue
 //	      memory         pools, and registration
 //	      receiveQueue   the shared receive queue, and its slots
+//	      receiveStock   or, on a device without one, the memory that links borrow for long receives
 //	      router         takes completions to their links
 //	      sendResources  completion queue entries and staging memory, which links wait for in turn
 //	      Link           one for each connection: a queue pair and the handshake's socket
 //	        sendQueue    frames and operations on their way out
+//	        ownReceives  its receives, if it has no shared queue
 //	        remoteAccess memory windows and one-sided operations
 //
 // A frame goes out through sendQueue.Next and sendQueue.Push, and comes in through router.Complete.

@@ -29,7 +29,7 @@ func (c *deviceContext) handleEvent(event driver.Event) {
 		c.withLink(event.QP, func(l *Link) { c.lastWQEs.Reached(l.lastWQE) })
 		return
 	case driver.EventSRQLimit:
-		if c.ready.Load() {
+		if c.ready.Load() && c.slots != nil {
 			c.slots.ranLow()
 		}
 		return

@@ -91,7 +91,7 @@ func (f *framer) plan(r *request) int {
 		chunk.PostedTo(f.poll)
 		sges = append(sges, driver.SGE{Addr: mem.Addr(view.Data), Length: uint32(len(view.Data)), LKey: lkey})
 	}
-	if f.bare && r.Kind == wire.KindData && staged == wire.TrailerSize && r.Flags == 0 && f.consumed == f.reported {
+	if f.bare && r.Kind == wire.KindData && staged == wire.TrailerSize && len(sges) > 0 && r.Flags == 0 && f.consumed == f.reported {
 		r.layout, staged = bare, 0
 	}
 	r.sges, r.staged = sges, staged

@@ -44,6 +44,7 @@ type setup struct {
 	lockLimited bool
 	stream      bool
 	bare        bool
+	uncredited  bool // the peer has no frame credit
 	logs        slog.Handler
 }
 
@@ -111,7 +112,7 @@ func (n *node) takeReported() (err error) {
 
 // slots counts the receive slots that have memory.
 func (n *node) slots() (count int) {
-	n.shard.eachContext(func(c *deviceContext) { c.slots.whileSteady(func(slots int) { count += slots }) })
+	n.shard.eachContext(func(c *deviceContext) { c.receives.whileSteady(func(slots int) { count += slots }) })
 	return count
 }
 
@@ -128,7 +129,7 @@ func (n *node) candidates() []fabric.Candidate {
 }
 
 func (n *node) startLink(local, remote fabric.Candidate) (*Link, *transporttest.End) {
-	link, err := n.shard.NewLink(Path{Transport: n.kind, Local: local, Remote: remote, Stream: n.stream, BareFrames: n.bare})
+	link, err := n.shard.NewLink(Path{Transport: n.kind, Local: local, Remote: remote, Stream: n.stream, BareFrames: n.bare, FrameCredit: !n.uncredited})
 	require.NoError(n.t, err)
 	end := transporttest.NewEnd(n.t, link.Parts())
 	require.NoError(n.t, link.Start(end.Handler()))

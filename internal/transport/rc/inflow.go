@@ -11,6 +11,7 @@ import (
 // An inflow checks that a link's frames are its own and in order. The poll lock guards it.
 type inflow struct {
 	state     inflowState
+	probes    int    // that are still to come
 	nextFrame uint32 // the number that the peer's next frame must have
 	consumed  uint32 // the credit that its last trailer returned
 }
@@ -38,6 +39,8 @@ func (l *Link) parse(wc *driver.WC, slot []byte, f *wire.Frame) (ok bool, err er
 		return false, nil
 	case wc.Op != driver.WCRecv || wc.Flags&driver.WCHasInvalidated != 0:
 		return false, wire.Violation("it used an operation that the protocol does not")
+	case wc.Flags&driver.WCHasImm != 0 && wc.Length == 0 && l.path.FrameCredit:
+		return false, l.takeSignal(wc.Imm)
 	case wc.Flags&driver.WCHasImm != 0 && l.path.BareFrames:
 		return l.parseBare(wire.BareTag(wc.Imm), slot[:wc.Length], f)
 	}
@@ -59,9 +62,31 @@ func (l *Link) parse(wc *driver.WC, slot []byte, f *wire.Frame) (ok bool, err er
 	if !bytes.HasPrefix(f.Payload, l.attach.Nonce) {
 		return false, wire.Violation("its probe has the wrong nonce")
 	}
-	in.state = expectFrames
-	l.probe.arrived(&l.sendQueue)
+	if in.probes--; in.probes == 0 {
+		in.state = expectFrames
+	}
+	l.probe.arrived(&l.sendQueue, in.probes == 0)
 	return false, nil
+}
+
+func (l *Link) takeSignal(immediate uint32) error {
+	q := &l.sendQueue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	signal, ours := wire.ParseSignal(immediate, l.id, q.credit.next)
+	switch {
+	case !ours, signal.Kind == wire.SignalFiller:
+		return nil
+	case signal.Kind != wire.SignalWantLong:
+		if l.own != nil {
+			l.own.arrived(0)
+		}
+		return q.takeCredit(signal)
+	case l.own == nil:
+		return wire.Violation("it asked a shared receive queue for long receives")
+	}
+	l.own.wantLong()
+	return nil
 }
 
 func (l *Link) parseBare(tag wire.BareTag, payload []byte, f *wire.Frame) (ok bool, err error) {

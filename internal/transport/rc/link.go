@@ -27,6 +27,10 @@ type Path struct {
 	Stream bool
 	// BareFrames says that both ends have wire.FeatureBareFrames.
 	BareFrames bool
+	// FrameCredit and ShortProbe say that both ends have the features of those names. The second is only for a NIC.
+	FrameCredit, ShortProbe bool
+	// MaxMTU, unless it is 0, is what the path has been found to pass.
+	MaxMTU int
 	// Numbered says that the peer counts the protocol's frames, so that the link may add none of those itself.
 	Numbered bool
 	// SendLock, unless it is nil, is shared with the connection's other links.
@@ -35,6 +39,8 @@ type Path struct {
 	// nil cause when it is back.
 	PortChanged func(cause error)
 }
+
+func (p *Path) mtu() int { return min(p.Local.MTU, p.Remote.MTU, cmp.Or(p.MaxMTU, math.MaxInt)) }
 
 // A Link is one connection's queue pair. The handshake takes it through these steps:
 //
@@ -53,6 +59,7 @@ type Link struct {
 
 	sendQueue sendQueue
 	remote    remoteAccess
+	own       *ownReceives // nil with a shared receive queue
 	inflow    inflow
 	probe     probe
 	failure   failure
@@ -99,12 +106,26 @@ func (l *Link) createQueuePair() (err error) {
 	if err := l.findSource(); err != nil {
 		return err
 	}
-	l.qp, err = c.inline.CreateQP(c.memory.domain.PD(), driver.QPConfig{
-		Type: driver.RC, SendCQ: c.queue.CQ(), RecvCQ: c.queue.CQ(), SRQ: c.slots.srq,
+	config := driver.QPConfig{
+		Type: driver.RC, SendCQ: c.queue.CQ(), RecvCQ: c.queue.CQ(),
 		Caps: driver.QPCaps{SendDepth: c.sizes.sendDepth, SendSGE: min(sendSGEs, c.attr.MaxSGE), Inline: c.sizes.inline},
-	})
-	if err != nil {
+	}
+	if c.slots != nil {
+		config.SRQ = c.slots.srq
+	} else {
+		config.Caps.RecvDepth, config.Caps.RecvSGE = c.sizes.ownDepth, 1
+	}
+	if l.qp, err = c.inline.CreateQP(c.memory.domain.PD(), config); err != nil {
 		return fmt.Errorf("create queue pair: %w", err)
+	}
+	if c.stock == nil {
+		return nil
+	}
+	l.own = &ownReceives{
+		queue: &l.sendQueue, failure: &l.failure, qp: l.qp, id: l.id, credited: l.path.FrameCredit, flushed: make(chan struct{}, 1),
+	}
+	if err := c.stock.join(l.own); err != nil {
+		return errors.Join(c.shard.owner.explainPinning(c.transport, err), l.qp.Close())
 	}
 	return nil
 }
@@ -112,7 +133,7 @@ func (l *Link) createQueuePair() (err error) {
 func (l *Link) findSource() error {
 	c := l.context
 	if local := l.path.Local; c.transport == wire.RDMA {
-		l.source, l.mtu = sourceAddress{local.Port, local.LID, local.GIDIndex, local.GID}, min(local.MTU, l.path.Remote.MTU)
+		l.source, l.mtu = sourceAddress{local.Port, local.LID, local.GIDIndex, local.GID}, l.path.mtu()
 		return nil
 	}
 	port, err := c.device.Port(1)
@@ -139,6 +160,9 @@ func (l *Link) assemble() {
 		Reads: min(c.attr.MaxReadsIn, c.attr.MaxReadsOut, maxReadsInFlight), Atomics: has.Has(driver.CapAtomics),
 	}
 	_, _ = rand.Read(l.attach.Nonce) // never fails
+	if l.own != nil && l.own.credited {
+		l.attach.Receives = idleReceives
+	}
 	l.failure.transport, l.failure.TearDown = c.transport, l.tearDown
 	if device, ok := c.device.(*soft.Device); ok && c.transport == wire.TCP {
 		l.lifeline.stream = device.NewStream()
@@ -189,6 +213,9 @@ func (l *Link) Start(handler transport.Handler) error {
 	l.handler, l.sendQueue.handler = handler, handler
 	c := l.context
 	c.router.add(l)
+	if c.slots == nil {
+		return c.failure()
+	}
 	return cmp.Or(c.failure(), c.slots.grow(), c.failure())
 }
 
@@ -202,6 +229,9 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	attr := l.attributes(theirs)
 	l.context.router.with(l.attach.QP, func(*Link) {
 		l.inflow.nextFrame, l.inflow.consumed = theirs.Start, l.attach.Start
+		if l.inflow.probes = 1; l.path.ShortProbe {
+			l.inflow.probes++
+		}
 		if l.path.Transport == wire.TCP { // the handshake has just proved that path
 			l.inflow.state = expectFrames
 		}
@@ -209,12 +239,21 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	l.sendQueue.mu.Lock()
 	l.sendQueue.framer.peerID, l.sendQueue.framer.reported, l.probe.peerNonce = theirs.Conn, theirs.Start, theirs.Nonce
 	l.remote.abilities.Reads, l.remote.abilities.Atomics = attr.MaxReadsOut > 0, l.attach.Atomics && theirs.Atomics
+	var err error
+	if l.path.FrameCredit && l.attach.Receives+theirs.Receives > 0 {
+		err = l.sendQueue.useSignals(theirs.Receives)
+	}
 	l.sendQueue.mu.Unlock()
+	if err != nil {
+		return err
+	}
 	for state := driver.StateInit; state <= driver.StateRTS; state++ {
 		if err := driver.Advance(l.qp, driver.RC, state, attr); err != nil {
 			return err
 		}
-		l.connected = true
+		if l.connected = true; state == driver.StateInit && l.own != nil {
+			l.context.router.with(l.attach.QP, func(*Link) { l.own.open() })
+		}
 	}
 	return nil
 }

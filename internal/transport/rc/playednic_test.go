@@ -107,7 +107,9 @@ func (p playedPD) CreateSRQ(config driver.SRQConfig) (driver.SRQ, error) {
 }
 
 func (p playedPD) CreateQP(config driver.QPConfig) (driver.QP, error) {
-	config.SRQ = config.SRQ.(playedSRQ).SRQ
+	if srq, ok := config.SRQ.(playedSRQ); ok {
+		config.SRQ = srq.SRQ
+	}
 	qp, err := p.PD.CreateQP(config)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func (d *PrivateDomain) Connect(theirs *wire.Attach) (_ *wire.Attach, err error)
 		}
 	}
 	ours := d.link.attach
-	ours.QP = d.qp.Num()
+	ours.QP, ours.Receives = d.qp.Num(), 0
 	return &ours, nil
 }
 

@@ -2,6 +2,7 @@ package rc
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/transport"
@@ -11,16 +12,17 @@ import (
 // A probe is the first frame each way, which shows that the path works. The send lock guards it.
 type probe struct {
 	peerNonce []byte
-	received  bool  // the peer's
+	heard     bool  // one of the peer's has come
+	received  bool  // all of them have
 	ended     error // the link's final cause
 	changed   completion.Cond
 }
 
 // arrived is called by the poller.
-func (p *probe) arrived(q *sendQueue) {
+func (p *probe) arrived(q *sendQueue, last bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p.received = true
+	p.heard, p.received = true, last
 	p.changed.Broadcast()
 }
 
@@ -46,7 +48,8 @@ func (l *Link) awaitProbe(ctx context.Context, ready func() bool) error {
 }
 
 // Probe sends the peer its nonce and waits for ours, or else returns the context's cause. On a NIC the
-// frame fills a packet, since a path can pass small packets and drop full ones.
+// frame fills a packet, since a path can pass small packets and drop full ones. If a short probe goes first, the
+// error of such a path matches wire.ErrFullPacketsLost.
 func (l *Link) Probe(ctx context.Context) error {
 	q, p := &l.sendQueue, &l.probe
 	q.mu.Lock()
@@ -54,16 +57,32 @@ func (l *Link) Probe(ctx context.Context) error {
 	if p.ended != nil {
 		return p.ended
 	}
-	f := q.Next(wire.KindProbe, 0)
-	f.Confirm, f.Body = true, append(f.Body, p.peerNonce...)
+	var short transport.Ticket
+	if l.path.ShortProbe {
+		short = l.sendProbe(0)
+	}
+	size := 0
 	if l.path.Transport == wire.RDMA {
-		f.Body = append(f.Body, make([]byte, l.mtu)...)
+		size = l.mtu
 	}
+	full := l.sendProbe(size)
+	err := l.awaitProbe(ctx, func() bool { return q.Reached(full) })
+	if err != nil && l.path.ShortProbe && (q.Reached(short) && !q.Reached(full) || p.heard && !p.received) {
+		return fmt.Errorf("%w: %w", wire.ErrFullPacketsLost, err)
+	}
+	if err == nil {
+		q.Shrink() // the request has room for a packet, which an idle link should not keep
+	}
+	return err
+}
+
+// sendProbe pads the frame to size.
+func (l *Link) sendProbe(size int) transport.Ticket {
+	q := &l.sendQueue
+	f := q.Next(wire.KindProbe, 0)
+	f.Confirm, f.Body = true, append(f.Body, l.probe.peerNonce...)
+	f.Body = append(f.Body, make([]byte, max(size-len(f.Body)-wire.TrailerSize, 0))...)
 	ticket := f.Ticket
-	q.Push(transport.Now) // the wait below polls
-	if err := l.awaitProbe(ctx, func() bool { return q.Reached(ticket) }); err != nil {
-		return err
-	}
-	q.Shrink() // the request has room for a packet, which an idle link should not keep
-	return nil
+	q.Push(transport.Now) // the wait that follows polls
+	return ticket
 }

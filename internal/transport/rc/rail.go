@@ -16,7 +16,8 @@ func (l *Link) Sibling() (*Link, error) { return l.context.shard.NewLink(l.path)
 
 // Retarget corrects the peer's address, before Connect.
 func (l *Link) Retarget(remote fabric.Candidate) {
-	l.path.Remote, l.mtu = remote, min(l.path.Local.MTU, remote.MTU)
+	l.path.Remote = remote
+	l.mtu = l.path.mtu()
 }
 
 // Registered reports whether an operation can use view without a pin.

@@ -33,9 +33,8 @@ type receiveQueue struct {
 	refill   refillState
 
 	// These are only room for the work of one call.
-	blocks []*mem.Block
-	wrs    []driver.RecvWR
-	sges   []driver.SGE
+	blocks   []*mem.Block
+	requests receiveRequests
 }
 
 type refillState uint8
@@ -156,19 +155,11 @@ func (r *receiveQueue) post() {
 	if len(r.unposted) == 0 || r.srq == nil {
 		return
 	}
-	if len(r.unposted) > len(r.wrs) {
-		r.wrs, r.sges = make([]driver.RecvWR, 2*len(r.unposted)), make([]driver.SGE, 2*len(r.unposted))
-		for i := range r.wrs {
-			r.wrs[i].SGEs = r.sges[i : i+1]
-		}
-	}
+	wrs := r.requests.get(len(r.unposted))
 	for i, slot := range r.unposted {
-		block := r.slots[slot]
-		lkey, _ := block.Chunk().LKey(r.memory.domain)
-		r.wrs[i].ID = requestID(driver.OpRecv, 0, slot)
-		r.sges[i] = driver.SGE{Addr: mem.Addr(block.Bytes()), Length: slotSize, LKey: lkey}
+		describeReceive(&wrs[i], requestID(driver.OpRecv, 0, slot), r.slots[slot], r.memory.domain)
 	}
-	if _, err := r.srq.PostRecv(r.wrs[:len(r.unposted)]); err != nil {
+	if _, err := r.srq.PostRecv(wrs); err != nil {
 		r.fail(fmt.Errorf("post receives: %w", err))
 	}
 	r.unposted = r.unposted[:0]

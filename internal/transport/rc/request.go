@@ -46,6 +46,11 @@ func (r *request) holds() bool {
 	return len(r.Views) > 0 || r.staging != nil || r.op != driver.OpSend
 }
 
+// needsLong reports whether the request is a frame that may not fit a short receive.
+func (r *request) needsLong() bool {
+	return r.op == driver.OpSend && len(r.Body)+mem.TotalLen(r.Views)+r.Kind.Overhead() > wire.ShortReceive
+}
+
 // dropViews forgets views whose references have been dealt with.
 func (r *request) dropViews() {
 	for i := range r.Views {

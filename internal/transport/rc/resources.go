@@ -12,6 +12,7 @@ type sendResources struct {
 	entries                entryBudget
 	staging                *staging
 	forEntries, forStaging waitQueue
+	forSignals             waitQueue // of send queues that lack an entry for a signal
 }
 
 func newSendResources(staging *staging, entries int) *sendResources {
@@ -24,9 +25,34 @@ func newSendResources(staging *staging, entries int) *sendResources {
 
 // serve is called under the poll lock, and no send lock.
 func (s *sendResources) serve() {
+	if s.forSignals.occupied.Load() {
+		s.serveSignals()
+	}
 	if s.forEntries.occupied.Load() || s.forStaging.occupied.Load() {
 		s.forEntries.serve()
 		s.forStaging.serve()
+	}
+}
+
+// takeSignalEntries reserves up to n entries for q's signals, which overtake the frames that wait for one. If
+// there is none, and no completion of a signal is due, q resumes when there is.
+func (s *sendResources) takeSignalEntries(q *sendQueue, n int, dueCompletion bool) int {
+	got, _ := s.entries.take(n, dueCompletion)
+	if got == 0 && !dueCompletion && !q.signals.waits {
+		q.signals.waits = true
+		s.forSignals.join(q)
+		got, _ = s.entries.take(n, false) // the last completion may just have been handled
+	}
+	return got
+}
+
+func (s *sendResources) serveSignals() {
+	for q := s.forSignals.first(); q != nil && s.entries.free.Load() > 0; q = s.forSignals.first() {
+		q.mu.Lock()
+		s.forSignals.dropFirst()
+		q.signals.waits = false
+		q.resume()
+		q.mu.Unlock()
 	}
 }
 

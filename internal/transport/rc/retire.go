@@ -11,9 +11,12 @@ func (q *sendQueue) complete(run []driver.WC) {
 	q.mu.Lock()
 	before := q.retired
 	for i := range run {
-		// The queue pair's number may have been another link's.
-		if id := run[i].ID; requestOp(id) != driver.OpRecv && uint32(id>>idLinkShift)&idLinkMask == q.framer.id&idLinkMask {
-			q.retire(&run[i])
+		switch wc := &run[i]; {
+		case requestOp(wc.ID) == driver.OpRecv || !isFor(wc.ID, q.framer.id):
+		case requestOp(wc.ID) == signalOp:
+			q.retireSignal(wc)
+		default:
+			q.retire(wc)
 		}
 	}
 	q.releaseViews()
@@ -25,11 +28,16 @@ func (q *sendQueue) complete(run []driver.WC) {
 		q.probe.changed.Broadcast()
 		q.handler.Progress()
 	}
-	if q.stall <= awaitingCompletion {
-		q.stall = flowing
-	}
-	q.Push(transport.Soon)
+	q.resume()
 	q.mu.Unlock()
+}
+
+func (q *sendQueue) retireSignal(wc *driver.WC) {
+	q.signals.inFlight--
+	q.shared.entries.give(1)
+	if wc.Status != driver.StatusSuccess {
+		_ = q.failure.requestFailed(wc) // no future waits for a signal
+	}
 }
 
 // retire ends a request, and the unsignalled ones before it.
@@ -91,12 +99,12 @@ func (q *sendQueue) abandon(cause error, destroyed bool) {
 			}
 		}
 		q.releaseViews()
-		q.shared.entries.give(int(q.posted - q.retired))
+		q.shared.entries.give(int(q.posted-q.retired) + q.signals.inFlight)
 	} else {
 		q.remote.abandon(cause, func(op *transport.Operation) bool { return op.Local.Block != nil })
 		q.inFlight, q.waiting = requestList{}, requestList{}
 	}
-	q.queued, q.posted, q.abandonErr = q.retired, q.retired, cause
+	q.queued, q.posted, q.signals.inFlight, q.abandonErr = q.retired, q.retired, 0, cause
 	q.spare, q.released, q.framer.wrs = requestCache{}, nil, nil
 	q.noteBacklog()
 }

@@ -25,14 +25,15 @@ type stall uint8
 const (
 	flowing            stall = iota
 	holdingBack              // for more messages to share the doorbell
-	awaitingCompletion       // for a send slot, or before it asks again for something scarce
+	awaitingCompletion       // for a send slot or frame credit, or before it asks again for something scarce
 	awaitingEntries
 	awaitingStaging
 )
 
 // A sendQueue numbers requests as they are queued, and posts and retires them in that order. It
 // implements transport.Link. A message joins it only after its credit is spent, so nothing in it waits
-// for the peer's application, and control frames cannot be stuck behind data.
+// for the peer's application, and control frames cannot be stuck behind data. Frame credit, which they may
+// wait for, comes from the peer's poller.
 //
 //	retired <= signalled <= posted <= queued, modulo 2^32
 type sendQueue struct {
@@ -49,6 +50,8 @@ type sendQueue struct {
 	spare                        requestCache
 	coalescer                    coalescer
 	framer                       framer
+	credit                       frameCredit
+	signals                      signaller
 	released                     []mem.View // room for the views of one run of completions
 	doorbells, bytesRead         uint64
 	bytesDelivered, bytesWritten uint64
@@ -155,7 +158,7 @@ func (q *sendQueue) postLone(r *request) bool {
 	f := &q.framer
 	if r.Kind != wire.KindPack || len(r.Body)+wire.TrailerSize > f.inline || !q.coalescer.calm() ||
 		r.Ticket-q.signalled >= q.depth/4 || r.Ticket-q.retired > q.depth ||
-		q.failure.Stopping() || !q.shared.takeSpareEntry() {
+		q.credit.limited && q.credit.left() == 0 || q.failure.Stopping() || !q.shared.takeSpareEntry() {
 		return false
 	}
 	f.consumed, f.window = q.handler.Stamp()
@@ -171,10 +174,17 @@ func (q *sendQueue) postLone(r *request) bool {
 }
 
 func (q *sendQueue) post(wrs []driver.SendWR) {
+	q.posted += transport.Ticket(len(wrs))
+	q.ring(wrs)
+}
+
+func (q *sendQueue) ring(wrs []driver.SendWR) {
+	if q.credit.limited {
+		q.credit.spend(wrs)
+	}
 	if _, err := q.framer.qp.PostSend(wrs); err != nil {
 		q.Abort(transport.Refused, fmt.Errorf("post to the send queue: %w", err))
 	}
-	q.posted += transport.Ticket(len(wrs))
 	q.doorbells++
 	q.poll.Posted()
 }
@@ -207,6 +217,9 @@ func (q *sendQueue) flow(urgency transport.Urgency) {
 			return
 		}
 		if n = q.postable(n); n == 0 {
+			if q.signal() { // they may have cleared the way
+				continue
+			}
 			q.stall = awaitingCompletion
 			return
 		}
@@ -220,11 +233,14 @@ func (q *sendQueue) flow(urgency transport.Urgency) {
 // postable is how many of the first n waiting requests the device can take now.
 func (q *sendQueue) postable(n int) int {
 	n = min(n, int(q.depth-(q.posted-q.retired)), maxChain)
+	if q.credit.limited {
+		n = q.credit.covers(q.waiting.head, n)
+	}
 	if !q.remote.bindsMustLead {
 		return n
 	}
 	for i, r := 0, q.waiting.head; i < n; i, r = i+1, r.next {
-		if r.op == driver.OpBind && (i > 0 || q.posted != q.retired) {
+		if r.op == driver.OpBind && (i > 0 || q.posted != q.retired || q.signals.inFlight > 0) {
 			return i
 		}
 	}

@@ -142,7 +142,7 @@ func (s *Shard) tidy(now bool) {
 	s.owner.pinned.Relax() // its refusal may be why no context is in working order
 	err := s.plain.Trim()
 	s.eachContext(func(c *deviceContext) {
-		c.slots.tidy()
+		c.receives.tidy()
 		err = errors.Join(err, c.memory.trim(now))
 	})
 	s.owner.config.Report(err)

@@ -74,6 +74,26 @@ const (
 	minWindowGrowth                = 64 << 20
 )
 
+// Receives of a link's own, on a device without a shared receive queue.
+const (
+	// idleReceives is how many a link always has. Half of them are worth an announcement.
+	idleReceives = 4
+	// With maxShortReceives, announcements are a thirtieth of the sends.
+	maxShortReceives = 64
+	// A link has at most ownDepth receives, or on a fast NIC fastOwnDepth, which take 170 µs to fill at 400 Gb/s.
+	ownDepth, fastOwnDepth = 64, 127
+	// maxUncreditedReceives is low, because a peer without frame credit cannot be asked to use them up.
+	maxUncreditedReceives = 16
+	// A message keeps a link's own block only if that is at most maxLentWaste times as long.
+	maxLentWaste = 16
+	// ownCQ has entries for the receives of 30,000 idle links, and as many for sends.
+	ownCQ = 1<<18 - 1
+	// One in signalShare of a link's send slots is for signals, up to maxSignalSlots.
+	signalShare, maxSignalSlots = 8, 8
+	// flushWait bounds the wait for a stopped queue pair's receives, which a failed device never completes.
+	flushWait = time.Second
+)
+
 // What a peer can make us hold.
 const (
 	// maxQueued bounds the answers that we owe a peer which takes none.
@@ -113,7 +133,10 @@ type sizes struct {
 	baseSlots    int
 	slotCapacity int
 	stagingSlots int
-	limits       transport.Limits
+	// receiveEntries is the part of cqEntries that is for receives.
+	receiveEntries int
+	ownDepth       int // 0 with a shared receive queue
+	limits         transport.Limits
 }
 
 // sizesFor fits a device context to its device, its link's speed, and its share of pinned memory.
@@ -131,16 +154,32 @@ func sizesFor(kind wire.Transport, attr driver.DeviceAttr, gbps float64, pinned,
 		s.followLink(gbps)
 	default:
 	}
-	s.cqEntries = min(s.cqEntries, attr.MaxCQEntries)
 	s.sendDepth = min(s.sendDepth, attr.MaxQPDepth)
 	frames := pinned / slotSize / shards
-	s.slotCapacity = min(s.slotCapacity, attr.MaxSRQDepth, s.cqEntries/2, max(frames/2, minSlots))
-	s.baseSlots = max(min(s.baseSlots, s.slotCapacity/2), minSlots)
 	s.stagingSlots = min(max(frames/16, minStagingSlots), maxStagingSlots)
+	if attr.MaxSRQDepth == 0 {
+		s.fitOwnReceives(attr, frames)
+		return s
+	}
+	s.cqEntries = min(s.cqEntries, attr.MaxCQEntries)
+	s.slotCapacity = min(s.slotCapacity, attr.MaxSRQDepth, s.cqEntries/2, max(frames/2, minSlots))
+	s.baseSlots, s.receiveEntries = max(min(s.baseSlots, s.slotCapacity/2), minSlots), s.slotCapacity
 	if kind == wire.RDMA {
 		s.limits.Frames = s.baseSlots // so that one sender cannot empty the shared receive queue
 	}
 	return s
+}
+
+func (s *sizes) fitOwnReceives(attr driver.DeviceAttr, frames int) {
+	if s.ownDepth = ownDepth; s.fast {
+		s.ownDepth = fastOwnDepth
+	}
+	if s.pinned >= roomyPinned {
+		s.cqEntries = max(s.cqEntries, ownCQ)
+	}
+	s.cqEntries, s.ownDepth = min(s.cqEntries, attr.MaxCQEntries), min(s.ownDepth, attr.MaxQPDepth)
+	s.slotCapacity, s.receiveEntries = max(frames/2, minSlots), s.cqEntries/2
+	s.limits.Frames = min(s.limits.Frames, 2*s.ownDepth)
 }
 
 func (s *sizes) followLink(gbps float64) {

@@ -24,7 +24,7 @@ func (s *Shard) addStats(counters *transport.Counters, usage *transport.Usage) {
 	for c := range s.contexts {
 		if c.ready.Load() {
 			counters.Add(c.counters())
-			c.slots.whileSteady(func(slots int) {
+			c.receives.whileSteady(func(slots int) {
 				usage.Add(c.memory.usage())
 				usage.Blocks -= slots
 			})

@@ -22,7 +22,7 @@ func (l *Link) tearDown() {
 	l.destroy(cause, abandoned)
 	l.setup.Unlock()
 
-	c.router.passOn()
+	c.router.passOn(l)
 	c.release()
 	l.handler.Freed()
 }
@@ -35,7 +35,12 @@ func (l *Link) quiesce() (cause error) {
 	l.lifeline.blame(&l.failure)
 	if l.connected { // if stopping fails, destroying the queue pair stops it as well
 		err := c.shard.owner.inKernel(func() error { return hardware.Stop(l.qp) })
-		if err == nil && c.failure() == nil {
+		switch {
+		case err != nil || c.failure() != nil:
+		case l.own != nil:
+			c.queue.Drain()
+			l.own.awaitFlush()
+		default:
 			c.lastWQEs.Await(l.lastWQE)
 		}
 	}

@@ -27,7 +27,7 @@ type Config struct {
 	PeerTimeout                time.Duration
 	TrafficClass, ServiceLevel uint8
 	// These make a NIC play a lesser one.
-	NoWindows, NoInline, StrictOrdering bool
+	NoSRQ, NoWindows, NoInline, StrictOrdering bool
 
 	Hooks  hooks.Set
 	Logger *slog.Logger
