@@ -44,7 +44,8 @@ type Attr struct {
 
 // A Path is the way to a remote port, as struct ibv_ah_attr is. It has the local Port, the remote
 // LID and the ServiceLevel. If Global is set, as RoCE and the built-in device need, it also has the
-// remote GID, the SourceIndex of the local one, a HopLimit, a TrafficClass and a FlowLabel.
+// remote GID, the SourceIndex of the local one, a HopLimit, a TrafficClass and a FlowLabel. On
+// InfiniBand, StaticRate and PathBits are those of the path record, and may be 0.
 type Path = driver.Address
 
 // Access is the set of operations that a queue pair serves. The memory must allow them too.

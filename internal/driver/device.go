@@ -189,6 +189,10 @@ type Address struct {
 	HopLimit     uint8
 	TrafficClass uint8
 	FlowLabel    uint32
+	// StaticRate limits the rate towards a slower port, as enum ibv_rate does; 0 is the port's own.
+	StaticRate uint8
+	// PathBits choose among the local port's LIDs, if it has several.
+	PathBits uint8
 }
 
 // An Event is an async event. Of its other fields, only the one that its type concerns is set.

@@ -13,7 +13,7 @@ const (
 )
 
 var datagramCases = []testCase{
-	{"a datagram lands behind the routing header", func(p *pair) {
+	{"a datagram lands behind the routing header", withType(driver.UD, func(p *pair) {
 		a, b := p.connect(driver.UD)
 		for i, size := range []int{0, 1, a.port().MTU} {
 			b.postRecv(1, b.at(0, driver.GRHSize+size))
@@ -24,15 +24,13 @@ var datagramCases = []testCase{
 			p.NotZero(wc.Flags & driver.WCHasGRH)
 			p.Equal(a.mem[i:][:size], b.mem[driver.GRHSize:][:size])
 		}
-	}},
-	{"a datagram can be answered from its completion", func(p *pair) {
+	})},
+	{"a datagram can be answered from its completion", withType(driver.UD, func(p *pair) {
 		a, b := p.connect(driver.UD)
 		b.postRecv(1, b.at(0, 64))
-		wr := a.message(2, nil)
-		wr.Flags, wr.Data = driver.Signaled|driver.Inline, []byte("who is there")
-		a.do(wr, driver.WCSend)
+		a.do(a.inlined(a.message(2, nil), 0, 12), driver.WCSend)
 		wc := b.succeeds(1, driver.WCRecv)
-		p.Equal(wr.Data, b.mem[driver.GRHSize:wc.Length])
+		p.Equal(a.mem[:12], b.mem[driver.GRHSize:wc.Length])
 		_, err := b.pd.ReplyAddress(wc, b.mem[:driver.GRHSize-1], 1)
 		p.ErrorIs(err, syscall.EINVAL)
 		sender, err := b.pd.ReplyAddress(wc, b.mem[:driver.GRHSize], 1)
@@ -40,8 +38,8 @@ var datagramCases = []testCase{
 		p.Equal(b.toPeer.GID, sender.GID)
 		b.ah, b.attr.DestQP = b.newAH(sender), wc.SourceQP
 		b.delivers(a)
-	}},
-	{"a datagram with the wrong key or queue pair is lost", func(p *pair) {
+	})},
+	{"a datagram with the wrong key or queue pair is lost", withType(driver.UD, func(p *pair) {
 		a, b := p.connect(driver.UD)
 		gone := b.newEnd(driver.UD).create()
 		wrongKey, wrongQP := a.message(1, a.at(0, 1)), a.message(1, a.at(0, 2))
@@ -53,8 +51,8 @@ var datagramCases = []testCase{
 			a.do(wr, driver.WCSend)
 		}
 		p.EqualValues(driver.GRHSize+3, b.succeeds(2, driver.WCRecv).Length)
-	}},
-	{"a datagram larger than the MTU is not delivered", func(p *pair) {
+	})},
+	{"a datagram larger than the MTU is not delivered", withType(driver.UD, func(p *pair) {
 		a, b := p.connect(driver.UD)
 		other, _ := p.connect(driver.UD)
 		other.attr.DestQP = b.qp.Num()
@@ -64,15 +62,15 @@ var datagramCases = []testCase{
 		a.expect(2, either(p.is(DropsOversizedDatagrams), driver.StatusSuccess, driver.StatusLocalLength))
 		other.do(other.message(3, a.at(0, 3)), driver.WCSend)
 		p.EqualValues(driver.GRHSize+3, b.succeeds(1, driver.WCRecv).Length)
-	}},
-	{"a datagram needs an address handle", func(p *pair) {
+	})},
+	{"a datagram needs an address handle", withType(driver.UD, func(p *pair) {
 		a, b := p.connect(driver.UD)
 		wr := a.message(1, a.at(0, 8))
 		wr.AH = nil
 		p.ErrorIs(a.refuses(wr), syscall.EINVAL)
 		a.delivers(b)
-	}},
-	{"a multicast reaches each member once", func(p *pair) {
+	})},
+	{"a multicast reaches each member once", withType(driver.UD, func(p *pair) {
 		a, first := p.connect(driver.UD)
 		_, second := p.connect(driver.UD)
 		group := driver.GID(netip.MustParseAddr("ff15::7471").As16())
@@ -104,5 +102,5 @@ var datagramCases = []testCase{
 		a.do(a.message(4, a.at(0, 3)), driver.WCSend)
 		p.EqualValues(driver.GRHSize+3, first.succeeds(3, driver.WCRecv).Length)
 		p.NoError(second.qp.DetachMulticast(group, multicastLID))
-	}},
+	})},
 }

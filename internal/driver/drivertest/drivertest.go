@@ -1,7 +1,7 @@
 // Package drivertest is the conformance suite that every driver passes.
 //
-// No case is skipped for any device. Where devices differ, a driver.Capability or a Trait names the
-// difference and changes what the case expects.
+// No case is skipped for any device. Where devices differ, a driver.Capability, a driver.Quirk or a
+// Trait names the difference and changes what the case expects.
 package drivertest
 
 import (

@@ -20,7 +20,7 @@ func (s *side) newEnd(typ driver.QPType) *end {
 		side: s,
 		config: driver.QPConfig{
 			Type: typ, SendCQ: s.cq, RecvCQ: s.cq, Extended: s.extended,
-			Caps: driver.QPCaps{SendDepth: 32, RecvDepth: 32, SendSGE: 3, RecvSGE: 3, Inline: 48},
+			Caps: driver.QPCaps{SendDepth: 32, RecvDepth: 32, SendSGE: 3, RecvSGE: 3, Inline: either(s.quirk(driver.QuirkNoInline), 0, 48)},
 		},
 		attr: driver.QPAttr{
 			Port: 1, Access: s.remoteRights(), QKey: qKey, Path: s.toPeer, MTU: pathMTU,

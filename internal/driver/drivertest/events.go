@@ -146,7 +146,7 @@ var eventCases = []testCase{
 		a.post(slices.Repeat([]driver.SendWR{b.remote(driver.OpWrite, 0, a.at(0, 8))}, cq.Entries()+2)...)
 		a.awaitEvent(driver.Event{Type: driver.EventCQError, Tag: 9})
 	}},
-	{"a shared queue reports its limit once", func(p *pair) {
+	{"a shared queue reports its limit once", withSRQ(func(p *pair) {
 		srq := p.b.newSRQ(8, 5)
 		a, b := p.connect(driver.RC, func(_, b *end) { b.config.SRQ = srq })
 		limit := driver.Event{Type: driver.EventSRQLimit, Tag: 5}
@@ -166,8 +166,8 @@ var eventCases = []testCase{
 		b.awaitEvent(limit)
 		consume()
 		p.NotContains(b.asyncEvents(), limit, "not set again")
-	}},
-	{"a failed queue pair lets go of its shared queue", func(p *pair) {
+	})},
+	{"a failed queue pair lets go of its shared queue", withSRQ(func(p *pair) {
 		srq := p.b.newSRQ(8, 0)
 		_, failed := p.connect(driver.RC, func(_, b *end) { b.config.SRQ = srq })
 		a, b := p.connect(driver.RC, func(_, b *end) { b.config.SRQ = srq })
@@ -183,5 +183,5 @@ var eventCases = []testCase{
 		if p.is(NoLastWQEEvent) {
 			p.NotContains(b.asyncEvents(), last)
 		}
-	}},
+	})},
 }

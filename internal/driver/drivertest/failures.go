@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"bytes"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
@@ -170,6 +171,12 @@ var failureCases = []testCase{
 	{"requests posted after a failure are flushed", func(p *pair) {
 		a, _ := p.connect(driver.RC)
 		a.moveTo(driver.StateError)
+		if p.quirk(driver.QuirkRefusesLatePosts) {
+			p.ErrorIs(a.refuses(a.message(1, a.at(0, 8))), syscall.EINVAL)
+			_, err := a.qp.PostRecv([]driver.RecvWR{{SGEs: a.at(0, 8)}})
+			p.ErrorIs(err, syscall.EINVAL)
+			return
+		}
 		a.fails(a.message(1, a.at(0, 8)), driver.StatusFlushed)
 		a.postRecv(2, a.at(0, 8))
 		if p.is(FlushesLateReceivesOnModify) {
@@ -179,6 +186,11 @@ var failureCases = []testCase{
 	}},
 	{"a reset drops outstanding requests and allows reuse", func(p *pair) {
 		a, b := p.connect(driver.RC)
+		if p.quirk(driver.QuirkNoReset) {
+			p.ErrorIs(a.qp.Modify(driver.QPAttr{State: driver.StateReset}, driver.AttrState), syscall.EOPNOTSUPP)
+			a.delivers(b)
+			return
+		}
 		a.postRecv(1, a.at(0, 8))
 		a.post(a.message(2, a.at(0, 8)))
 		a.moveTo(driver.StateReset)
@@ -197,7 +209,7 @@ var failureCases = []testCase{
 			b.postRecv(1, b.at(0, 8))
 			a.do(a.message(2, a.at(0, 8)), driver.WCSend)
 			a.do(b.remote(driver.OpRead, 0, a.at(0, 8)), driver.WCRead) // the receive has completed by now
-			if destroy {
+			if destroy || p.quirk(driver.QuirkNoReset) {
 				b.close(b.qp)
 			} else {
 				b.moveTo(driver.StateReset)

@@ -99,11 +99,16 @@ var limitCases = []testCase{
 	}},
 	{"a full receive queue takes part of a batch", func(p *pair) {
 		_, b := p.connect(driver.RC)
-		srq := b.newSRQ(4, 0)
-		for _, queue := range []struct {
+		type recvQueue struct {
 			post  func([]driver.RecvWR) (int, error)
 			depth int
-		}{{b.qp.PostRecv, b.qp.Caps().RecvDepth}, {srq.PostRecv, srq.Depth()}} {
+		}
+		queues := []recvQueue{{b.qp.PostRecv, b.qp.Caps().RecvDepth}}
+		if p.hasSRQ() {
+			srq := b.newSRQ(4, 0)
+			queues = append(queues, recvQueue{srq.PostRecv, srq.Depth()})
+		}
+		for _, queue := range queues {
 			good := driver.RecvWR{SGEs: b.at(0, 8)}
 			n, err := queue.post([]driver.RecvWR{good, {SGEs: b.tooMany(b.dev.Attr().MaxSGE)}, good})
 			p.ErrorIs(err, syscall.EINVAL)
@@ -131,12 +136,13 @@ var limitCases = []testCase{
 		a.delivers(b)
 	}},
 	{"an operation that the type lacks is refused", func(p *pair) {
-		for typ, ops := range map[driver.QPType][]driver.Op{
+		lacking := map[driver.QPType][]driver.Op{
 			driver.UC: {driver.OpRead, driver.OpFetchAdd, driver.OpCompareSwap},
 			driver.UD: {driver.OpRead, driver.OpFetchAdd, driver.OpWrite, driver.OpWriteImm},
-		} {
+		}
+		for _, typ := range p.types(driver.UC, driver.UD) {
 			a, b := p.connect(typ)
-			for _, op := range ops {
+			for _, op := range lacking[typ] {
 				wr := a.message(1, a.at(0, 8))
 				wr.Op, wr.RemoteAddr, wr.RKey = op, b.addr(0), b.mr.RKey()
 				p.ErrorIs(a.refuses(wr), syscall.EINVAL, "%v on %v", op, typ)

@@ -16,7 +16,7 @@ var (
 
 var messageCases = []testCase{
 	{"a send fills exactly its length", func(p *pair) {
-		for _, typ := range connectedTypes {
+		for _, typ := range p.types(connectedTypes...) {
 			a, b := p.connect(typ)
 			for i, size := range sizes {
 				id, guard := uint64(1)<<63|uint64(i), b.mem[3+size]
@@ -45,7 +45,7 @@ var messageCases = []testCase{
 		p.Zero(b.succeeds(1, driver.WCRecv).Length)
 	}},
 	{"an immediate arrives in host order", func(p *pair) {
-		for _, typ := range []driver.QPType{driver.RC, driver.UC, driver.UD} {
+		for _, typ := range p.types(driver.RC, driver.UC, driver.UD) {
 			a, b := p.connect(typ)
 			b.postRecv(1, b.at(0, 64))
 			wr := a.message(2, a.at(0, 8))
@@ -66,15 +66,13 @@ var messageCases = []testCase{
 	}},
 	{"each request of a batch keeps its own payload", func(p *pair) {
 		a, b := p.connect(driver.RC)
-		inline := func(data []byte) driver.SendWR {
-			return driver.SendWR{Op: driver.OpSend, Flags: driver.Inline | driver.Signaled, Data: data}
-		}
+		inline := func(offset, length int) driver.SendWR { return a.inlined(a.message(0, nil), offset, length) }
 		most := a.qp.Caps().Inline
 		payloads := [][]byte{{}, a.mem[1:8], a.mem[100:300], a.mem[400:][:most], a.mem[2000:2001]}
 		for i := range payloads {
 			b.postRecv(uint64(i), b.at(i*2048, 2048))
 		}
-		a.post(inline(nil), inline(payloads[1]), a.message(0, a.at(100, 50, 150, 150)), inline(payloads[3]), inline(payloads[4]))
+		a.post(inline(0, 0), inline(1, 7), a.message(0, a.at(100, 50, 150, 150)), inline(400, most), inline(2000, 1))
 		for i, want := range payloads {
 			a.succeeds(0, driver.WCSend)
 			p.Equal(want, b.mem[i*2048:][:b.succeeds(uint64(i), driver.WCRecv).Length])
@@ -105,7 +103,7 @@ var messageCases = []testCase{
 		}
 		p.empty(cq)
 	}},
-	{"inline data is taken during the post", func(p *pair) {
+	{"inline data is taken during the post", withInline(func(p *pair) {
 		a, b := p.connect(driver.RC)
 		for _, size := range []int{0, 1, a.qp.Caps().Inline} {
 			data := bytes.Clone(a.mem[:size])
@@ -116,7 +114,7 @@ var messageCases = []testCase{
 			p.EqualValues(size, b.succeeds(2, driver.WCRecv).Length)
 			p.Equal(a.mem[:size], b.mem[:size])
 		}
-	}},
+	})},
 	{"a batch arrives in order and only signalled requests complete", func(p *pair) {
 		a, b := p.connect(driver.RC)
 		var recvs []driver.RecvWR
@@ -125,7 +123,7 @@ var messageCases = []testCase{
 			recvs = append(recvs, driver.RecvWR{ID: uint64(i), SGEs: b.at(16*i, 16)})
 			wr := driver.SendWR{ID: uint64(i), Op: driver.OpSend, SGEs: a.at(16*i, 16)}
 			if i%3 == 0 {
-				wr.Flags, wr.SGEs, wr.Data = driver.Inline, nil, a.mem[16*i:][:16]
+				wr = a.inlined(wr, 16*i, 16)
 			}
 			if i%8 == 7 {
 				wr.Flags |= driver.Signaled
@@ -181,20 +179,20 @@ var messageCases = []testCase{
 		b.delivers(a)
 		p.empty(sendCQ)
 	}},
-	{"queue pairs share a receive queue", func(p *pair) {
+	{"queue pairs share a receive queue", withSRQ(func(p *pair) {
 		srq := p.b.newSRQ(8, 0)
-		for _, typ := range []driver.QPType{driver.RC, driver.RC, driver.UD} {
+		for _, typ := range p.types(driver.RC, driver.RC, driver.UD) {
 			a, b := p.connect(typ, func(_, b *end) { b.config.SRQ = srq })
 			n, err := b.qp.PostRecv([]driver.RecvWR{{SGEs: b.at(0, 8)}})
 			p.ErrorIs(err, syscall.EINVAL)
 			p.Zero(n)
 			a.delivers(b)
 		}
-	}},
-	{"an unreliable send with no receive is lost", func(p *pair) {
+	})},
+	{"an unreliable send with no receive is lost", withType(driver.UC, func(p *pair) {
 		a, b := p.connect(driver.UC)
 		a.do(a.message(1, a.at(0, 8)), driver.WCSend)
 		p.Equal(driver.StateRTS, a.state())
 		b.delivers(a)
-	}},
+	})},
 }

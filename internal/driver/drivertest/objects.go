@@ -1,6 +1,7 @@
 package drivertest
 
 import (
+	"slices"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -12,10 +13,12 @@ var objectCases = []testCase{
 		p.NotEmpty(attr.Name)
 		for _, limit := range []int{
 			attr.Ports, attr.CompVectors, attr.MaxQP, attr.MaxQPDepth, attr.MaxSGE, attr.MaxCQEntries,
-			attr.MaxSRQDepth, attr.MaxSRQSGE, attr.MaxReadsIn, attr.MaxReadsOut,
+			attr.MaxReadsIn, attr.MaxReadsOut,
 		} {
 			p.Positive(limit, "%+v", attr)
 		}
+		p.Equal(p.hasSRQ(), attr.MaxSRQSGE > 0)
+		p.Zero(attr.Capabilities & attr.Quirks.Withheld())
 		p.Equal(p.has(driver.CapMulticast), attr.MaxMulticastSets > 0)
 		port := p.a.port()
 		p.Equal(driver.PortActive, port.State)
@@ -23,6 +26,9 @@ var objectCases = []testCase{
 		p.GreaterOrEqual(port.MaxMTU, port.MTU)
 		p.GreaterOrEqual(port.MaxMessage, int64(memorySize))
 		p.NotZero(p.a.gid().GID)
+		keys, err := p.a.dev.PKeys(1)
+		p.NoError(err)
+		p.True(slices.ContainsFunc(keys, func(key uint16) bool { return key&0x7fff != 0 }), "no partition in %#x", keys)
 	}},
 	{"a port that does not exist is refused", func(p *pair) {
 		for _, port := range []uint8{0, uint8(p.a.dev.Attr().Ports + 1)} {
@@ -30,11 +36,15 @@ var objectCases = []testCase{
 			p.ErrorIs(err, syscall.EINVAL)
 			_, err = p.a.dev.GIDs(port)
 			p.ErrorIs(err, syscall.EINVAL)
+			_, err = p.a.dev.PKeys(port)
+			p.ErrorIs(err, syscall.EINVAL)
 		}
 	}},
 	{"sizes granted cover the request", func(p *pair) {
 		p.GreaterOrEqual(p.a.newCQ(driver.CQConfig{Entries: 100}).Entries(), 100)
-		p.GreaterOrEqual(p.a.newSRQ(100, 0).Depth(), 100)
+		if p.hasSRQ() {
+			p.GreaterOrEqual(p.a.newSRQ(100, 0).Depth(), 100)
+		}
 		e := p.a.newEnd(driver.RC).create()
 		asked, got := e.config.Caps, e.qp.Caps()
 		p.GreaterOrEqual(got.SendDepth, asked.SendDepth)
@@ -57,7 +67,7 @@ var objectCases = []testCase{
 			{Depth: 0, MaxSGE: 1}, {Depth: attr.MaxSRQDepth + 1, MaxSGE: 1}, {Depth: 1, MaxSGE: attr.MaxSRQSGE + 1},
 		} {
 			_, err := p.a.pd.CreateSRQ(config)
-			p.ErrorIs(err, syscall.EINVAL, "%+v", config)
+			p.ErrorIs(err, either(p.hasSRQ(), syscall.EINVAL, syscall.EOPNOTSUPP), "%+v", config)
 		}
 		for _, change := range []func(*driver.QPConfig){
 			func(c *driver.QPConfig) { c.Caps.SendDepth = attr.MaxQPDepth + 1 },
@@ -102,18 +112,23 @@ var objectCases = []testCase{
 	{"an object in use refuses to close and stays usable", func(p *pair) {
 		channel := p.b.newChannel()
 		sendCQ := p.b.newCQ(driver.CQConfig{Entries: 8, Channel: channel})
-		srq := p.b.newSRQ(4, 0)
+		var srq driver.SRQ
+		if p.hasSRQ() {
+			srq = p.b.newSRQ(4, 0)
+		}
 		a, b := p.connect(driver.RC, func(_, b *end) { b.config.SendCQ, b.config.SRQ = sendCQ, srq })
 		p.ErrorIs(channel.Close(), syscall.EBUSY)
 		p.ErrorIs(sendCQ.Close(), syscall.EBUSY)
 		p.ErrorIs(b.cq.Close(), syscall.EBUSY)
-		p.ErrorIs(srq.Close(), syscall.EBUSY)
+		if srq != nil {
+			p.ErrorIs(srq.Close(), syscall.EBUSY)
+		}
 		p.ErrorIs(b.pd.Close(), syscall.EBUSY)
 		p.ErrorIs(b.dev.Close(), syscall.EBUSY)
 		a.delivers(b)
 	}},
 	{"each state needs exactly its attributes", func(p *pair) {
-		for _, typ := range []driver.QPType{driver.RC, driver.UC, driver.UD} {
+		for _, typ := range p.types(driver.RC, driver.UC, driver.UD) {
 			e := p.a.newEnd(typ).create()
 			e.attr.DestQP = p.b.newEnd(typ).create().qp.Num()
 			for to := driver.StateInit; to <= driver.StateRTS; to++ {

@@ -20,7 +20,7 @@ func (e *end) lacks(supported bool, wr driver.SendWR, peer *end) bool {
 
 var remoteCases = []testCase{
 	{"a write changes exactly its range and completes only at the writer", func(p *pair) {
-		for _, typ := range connectedTypes {
+		for _, typ := range p.types(connectedTypes...) {
 			a, b := p.connect(typ)
 			for i, size := range sizes {
 				want := bytes.Clone(b.mem[:size+10])
@@ -34,7 +34,7 @@ var remoteCases = []testCase{
 		}
 	}},
 	{"a write with an immediate consumes a receive and leaves its memory", func(p *pair) {
-		for _, typ := range connectedTypes {
+		for _, typ := range p.types(connectedTypes...) {
 			a, b := p.connect(typ)
 			before := bytes.Clone(b.mem[:64])
 			b.postRecv(1, b.at(0, 64))
@@ -51,11 +51,11 @@ var remoteCases = []testCase{
 	}},
 	{"a write can be inline or gathered", func(p *pair) {
 		a, b := p.connect(driver.RC)
-		inline := b.remote(driver.OpWrite, 0, nil)
-		inline.Flags, inline.Data = driver.Inline, []byte("inline")
+		inline := a.inlined(b.remote(driver.OpWrite, 0, nil), 5000, 6)
+		inline.Flags &^= driver.Signaled
 		a.post(inline)
 		a.do(b.remote(driver.OpWrite, 6, a.at(100, 10, 0, 2000)), driver.WCWrite)
-		p.Equal(slices.Concat(inline.Data, a.mem[100:110], a.mem[:2000]), b.mem[:2016])
+		p.Equal(slices.Concat(a.mem[5000:5006], a.mem[100:110], a.mem[:2000]), b.mem[:2016])
 	}},
 	{"a read fills exactly its ranges", func(p *pair) {
 		a, b := p.connect(driver.RC)

@@ -37,6 +37,7 @@ func mtuCode(bytes int) (C.int, error) {
 
 func setAddress(raw *C.struct_vb_ah_attr, a driver.Address) error {
 	raw.port_num, raw.dlid, raw.sl = C.uint8_t(a.Port), C.uint16_t(a.LID), C.uint8_t(a.ServiceLevel)
+	raw.static_rate, raw.src_path_bits = C.uint8_t(a.StaticRate), C.uint8_t(a.PathBits)
 	if !a.Global {
 		return nil
 	}
@@ -60,6 +61,8 @@ func goAddress(raw *C.struct_vb_ah_attr) driver.Address {
 		HopLimit:     uint8(raw.grh.hop_limit),
 		TrafficClass: uint8(raw.grh.traffic_class),
 		FlowLabel:    uint32(raw.grh.flow_label),
+		StaticRate:   uint8(raw.static_rate),
+		PathBits:     uint8(raw.src_path_bits),
 	}
 }
 

@@ -23,6 +23,9 @@ VB_CALLER(int, query_port_ex, (void *context, uint8_t port, struct vb_port_attr 
 VB_CALLER(ptrdiff_t, query_gid_table,
 	(void *context, struct vb_gid_entry *entries, size_t count, uint32_t flags, size_t size),
 	context, entries, count, flags, size)
+VB_CALLER(int, query_gid,
+	(void *context, uint32_t port, uint32_t index, struct vb_gid_entry *entry, uint32_t flags, size_t size),
+	context, port, index, entry, flags, size)
 VB_CALLER(int, query_pkey, (void *context, uint8_t port, int index, void *key), context, port, index, key)
 VB_CALLER(struct vb_mr *, reg_mr, (void *pd, uintptr_t start, size_t length, uint64_t iova, unsigned access),
 	pd, start, length, iova, access)

@@ -41,7 +41,7 @@ func kernelBefore(t *testing.T, major, minor int) bool {
 func traits(t *testing.T) drivertest.Trait {
 	dev := openFirst(t)
 	defer func() { require.NoError(t, dev.Close()) }()
-	if !dev.(*device).softRoCE() {
+	if dev.Attr().Provider != "rxe" {
 		return drivertest.DropsCompletionsOfResetQP | drivertest.DetailsReceiveErrors
 	}
 	traits := drivertest.FreesSendSlotsEarly | drivertest.FlushesLateReceivesOnModify | drivertest.DropsOversizedDatagrams

@@ -150,7 +150,7 @@ func (d *device) CreateCQ(config driver.CQConfig) (driver.CQ, error) {
 		polled: make([]C.struct_vb_wc, usualBatch),
 		poller: C.struct_vb_poller{poll: d.ops.poll_cq, cq: address(unsafe.Pointer(raw)), invalidated: C.VB_WC_WITH_INV},
 	}
-	if d.softRoCE() {
+	if d.attr.Quirks.Has(driver.QuirkKernelInvalidateFlag) {
 		q.poller.invalidated |= kernelWCWithInvalidate
 	}
 	if channel != nil {

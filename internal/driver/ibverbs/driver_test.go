@@ -59,7 +59,9 @@ func TestCapabilitiesNeedBothLibraryAndKernel(t *testing.T) {
 	if root := os.Getenv("VERBENA_TEST_RDMA_CORE"); root != "" {
 		require.FileExists(t, root+"/lib/"+Version())
 	}
-	has, soft := dev.Attr().Capabilities.Has, dev.(*device).softRoCE()
+	has, soft := dev.Attr().Capabilities.Has, dev.Attr().Provider == "rxe"
+	require.Equal(t, release, dev.(*device).lib.release.Major)
+	require.NotEmpty(t, providerName(fileOf(dev.(*device).ops.poll_cq), 0), "the provider's file names it")
 	require.Equal(t, has(driver.CapWindows) && !soft, has(driver.CapWindowBounds))
 	if soft {
 		require.True(t, has(driver.CapAtomics|driver.CapWindows|driver.CapExtendedQP|driver.CapMulticast))

@@ -45,8 +45,17 @@ import (
 // A function is the address of a C function.
 type function = C.uintptr_t
 
-// fileOf gives the path by which the library that holds f was loaded, or nothing.
-func fileOf(f function) string { return C.GoString(C.vb_file(f)) }
+// fileOf names the file that holds f, with links followed. It is empty if that is unknown.
+func fileOf(f function) string {
+	file := C.GoString(C.vb_file(f))
+	if file == "" {
+		return ""
+	}
+	if target, err := filepath.EvalSymlinks(file); err == nil {
+		file = target
+	}
+	return filepath.Base(file)
+}
 
 // A symbol says where to store one version of a library's function.
 type symbol struct {
@@ -72,9 +81,13 @@ func link(soname, debianPackage string, symbols []symbol) error {
 		C.free(unsafe.Pointer(name))
 		C.free(unsafe.Pointer(version))
 		if *s.to == 0 {
+			release := driver.ReleaseOf(fileOf(*symbols[0].to))
 			C.dlclose(handle)
-			return fmt.Errorf("%w: %s lacks %s@%s; install rdma-core 32 or later",
-				driver.ErrNoLibrary, soname, s.name, s.version)
+			if release.Major > 0 && release.Major < driver.OldestRelease {
+				return &driver.OldLibraryError{Library: soname, Release: release}
+			}
+			return fmt.Errorf("%w: %s lacks %s@%s; install rdma-core %d or later",
+				driver.ErrNoLibrary, soname, s.name, s.version, driver.OldestRelease)
 		}
 	}
 	return nil
@@ -83,7 +96,8 @@ func link(soname, debianPackage string, symbols []symbol) error {
 // A library is a loaded libibverbs.
 type library struct {
 	getDeviceList, freeDeviceList, openDevice, closeDevice function
-	queryDevice, queryPort, queryGIDTable, queryPKey       function
+	queryDevice, queryPort, queryPKey                      function
+	queryGID, queryGIDTable                                function
 	getAsyncEvent, ackAsyncEvent                           function
 	allocPD, deallocPD, regMR, deregMR                     function
 	createCompChannel, destroyCompChannel                  function
@@ -93,7 +107,8 @@ type library struct {
 	createAH, initAHFromWC, destroyAH                      function
 	attachMcast, detachMcast                               function
 
-	probed sync.Map // of driver.DeviceAttr to the driver.Capability that a probe added
+	release driver.Release
+	probed  sync.Map // of driver.DeviceAttr to the driver.Capability that a probe added
 }
 
 func (l *library) symbols() []symbol {
@@ -106,6 +121,7 @@ func (l *library) symbols() []symbol {
 		{&l.queryDevice, "ibv_query_device", classic},
 		{&l.queryPort, "ibv_query_port", classic},
 		{&l.queryGIDTable, "_ibv_query_gid_table", "IBVERBS_1.11"},
+		{&l.queryGID, "_ibv_query_gid_ex", "IBVERBS_1.11"},
 		{&l.queryPKey, "ibv_query_pkey", classic},
 		{&l.getAsyncEvent, "ibv_get_async_event", classic},
 		{&l.ackAsyncEvent, "ibv_ack_async_event", classic},
@@ -145,6 +161,7 @@ func (d Driver) load() (*library, error) {
 		if err := link(soname, "libibverbs1 and ibverbs-providers", l.symbols()); err != nil {
 			return nil, err
 		}
+		l.release = driver.ReleaseOf(fileOf(l.openDevice))
 		loaded, _ = libraries.LoadOrStore(soname, l)
 	}
 	return loaded.(*library), nil
@@ -157,9 +174,5 @@ func Version() string {
 	if err != nil {
 		return ""
 	}
-	file := fileOf(l.openDevice)
-	if target, err := filepath.EvalSymlinks(file); err == nil {
-		file = target
-	}
-	return filepath.Base(file)
+	return fileOf(l.openDevice)
 }

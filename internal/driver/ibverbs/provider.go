@@ -2,10 +2,7 @@
 
 package ibverbs
 
-import (
-	"path/filepath"
-	"regexp"
-)
+import "regexp"
 
 // softRoCEVendor is what rxe reports in place of a maker's number. Older kernels report 0, as do
 // drivers of real cards that leave the field unset.
@@ -17,7 +14,7 @@ var providerFile = regexp.MustCompile(`^lib(\w+?)(-rdmav\d+)?\.so`)
 // providerName names the provider from the file that holds its code. A device's name would not do,
 // since udev and administrators change it, nor its vendor, who may have several providers.
 func providerName(file string, vendor uint32) string {
-	if match := providerFile.FindStringSubmatch(filepath.Base(file)); match != nil && match[1] != "ibverbs" {
+	if match := providerFile.FindStringSubmatch(file); match != nil && match[1] != "ibverbs" {
 		return match[1]
 	}
 	if vendor == softRoCEVendor {
@@ -25,5 +22,3 @@ func providerName(file string, vendor uint32) string {
 	}
 	return ""
 }
-
-func (d *device) softRoCE() bool { return d.attr.Provider == "rxe" }

@@ -14,12 +14,12 @@ func TestAProviderIsNamedByTheFileThatHoldsItsCode(t *testing.T) {
 		vendor uint32
 		want   string
 	}{
-		{"/usr/lib64/libibverbs/libbnxt_re-rdmav34.so", 0x14e4, "bnxt_re"},
-		{"/usr/lib64/libmlx5.so.1", 0x2c9, "mlx5"},
+		{"libbnxt_re-rdmav34.so", 0x14e4, "bnxt_re"},
+		{"libmlx5.so.1.24.44.0", 0x2c9, "mlx5"},
 		{"librxe-rdmav34.so", 0, "rxe"},
-		{"/usr/lib64/libibverbs/libmana-rdmav34.so", 0, "mana"},
-		{"/opt/libibverbs.so.1", softRoCEVendor, "rxe"},
-		{"/opt/libibverbs.so.1", 0, ""},
+		{"libmana-rdmav34.so", 0, "mana"},
+		{"libibverbs.so.1", softRoCEVendor, "rxe"},
+		{"libibverbs.so.1", 0, ""},
 		{"", 0, ""},
 	} {
 		require.Equal(t, c.want, providerName(c.file, c.vendor), c.file)

@@ -6,6 +6,7 @@ package ibverbs
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -124,6 +125,9 @@ func (p *pd) createQP(config driver.QPConfig, has driver.Capability) (*qp, error
 		SendSGE: int(init.cap.max_send_sge), RecvSGE: int(init.cap.max_recv_sge),
 		Inline: int(init.cap.max_inline_data),
 	}
+	if d.attr.Quirks.Has(driver.QuirkNoInline) {
+		q.caps.Inline = 0
+	}
 	q.sendCQ.users.Add(1)
 	q.recvCQ.users.Add(1)
 	q.openSend()
@@ -142,6 +146,9 @@ func (q *qp) configure(init *C.struct_vb_qp_init_attr, config driver.QPConfig) e
 	d, caps := q.device, config.Caps
 	if config.Type < driver.RC || config.Type > driver.UD {
 		return invalid("the type must be RC, UC or UD")
+	}
+	if err := d.attr.CheckQP(config); err != nil {
+		return err
 	}
 	q.sendCQ, _ = config.SendCQ.(*cq)
 	q.recvCQ, _ = config.RecvCQ.(*cq)
@@ -178,7 +185,7 @@ func (q *qp) Extended() bool { return q.builder != 0 }
 
 func (q *qp) Modify(attr driver.QPAttr, mask driver.QPMask) error {
 	var raw C.struct_vb_qp_attr
-	if err := setQPAttr(&raw, attr, mask); err != nil {
+	if err := cmp.Or(q.device.attr.CheckModify(attr, mask), setQPAttr(&raw, attr, mask)); err != nil {
 		return failed("modify queue pair", err)
 	}
 	result, errno := C.vb_modify(q.device.lib.modifyQP, q.ptr, unsafe.Pointer(&raw), C.int(mask))

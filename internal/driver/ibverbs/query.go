@@ -25,11 +25,16 @@ const (
 
 // describe fills in the device's limits and capabilities.
 func (d *device) describe() error {
-	var ex C.struct_vb_device_attr_ex
+	// In rdma-core 32, mlx4 and mlx5 store fields that lie beyond the size that they are given.
+	var padded struct {
+		attr C.struct_vb_device_attr_ex
+		_    [1024]byte
+	}
+	ex := &padded.attr
 	raw := &ex.orig_attr
 	query := d.extended.query_device_ex
-	if query == 0 || C.vb_query_device_ex(query, d.ptr, nil, &ex, C.sizeof_struct_vb_device_attr_ex) != 0 {
-		ex = C.struct_vb_device_attr_ex{}
+	if query == 0 || C.vb_query_device_ex(query, d.ptr, nil, ex, C.sizeof_struct_vb_device_attr_ex) != 0 {
+		*ex = C.struct_vb_device_attr_ex{}
 		result, errno := C.vb_act_with(d.lib.queryDevice, d.ptr, unsafe.Pointer(raw))
 		if result != 0 {
 			return failed("query device", resultError(result, errno))
@@ -40,7 +45,7 @@ func (d *device) describe() error {
 	a.GUID = binary.BigEndian.Uint64(binary.NativeEndian.AppendUint64(nil, uint64(raw.node_guid)))
 	a.VendorID, a.PartID = uint32(raw.vendor_id), uint32(raw.vendor_part_id)
 	a.Provider = providerName(fileOf(d.ops.poll_cq), a.VendorID)
-	a.Quirks = driver.QuirksOf(a.Provider)
+	a.Quirks = driver.QuirksOf(a.Provider, d.lib.release)
 	a.Ports = int(raw.phys_port_cnt)
 	a.MaxQP, a.MaxQPDepth, a.MaxSGE = int(raw.max_qp), int(raw.max_qp_wr), int(raw.max_sge)
 	a.MaxCQEntries = int(raw.max_cqe)
@@ -54,9 +59,9 @@ func (d *device) describe() error {
 	windows := d.ops.alloc_mw != 0 &&
 		raw.device_cap_flags&(C.VB_DEVICE_MEM_WINDOW_TYPE_2A|C.VB_DEVICE_MEM_WINDOW_TYPE_2B) != 0
 	a.Capabilities = when(raw.atomic_cap != C.VB_ATOMIC_NONE, driver.CapAtomics) |
-		when(windows, driver.CapWindows) |
-		when(windows && !d.softRoCE(), driver.CapWindowBounds|driver.CapPipelinedBinds) |
+		when(windows, driver.CapWindows|driver.CapWindowBounds|driver.CapPipelinedBinds) |
 		when(raw.max_mcast_grp > 0, driver.CapMulticast)
+	a.Capabilities &^= a.Quirks.Withheld()
 	a.Capabilities |= d.extendedCapabilities(uint64(ex.device_cap_flags_ex))
 	return nil
 }
@@ -71,7 +76,7 @@ func when(condition bool, c driver.Capability) driver.Capability {
 // extendedCapabilities finds what both the device and its provider have. A provider says so only
 // by creating a queue pair, and does that without asking the kernel, so both are asked.
 func (d *device) extendedCapabilities(deviceFlags uint64) (found driver.Capability) {
-	if d.extended.create_qp_ex == 0 {
+	if d.extended.create_qp_ex == 0 || d.attr.Quirks.Has(driver.QuirkNoBuilders) {
 		return 0
 	}
 	if known, ok := d.lib.probed.Load(d.attr); ok {
@@ -131,15 +136,6 @@ func (d *device) queryPort(port uint8) (raw C.struct_vb_port_attr, err error) {
 	return raw, err
 }
 
-// gidTableLength queries the port only if nothing has yet, since that takes firmware commands.
-func (d *device) gidTableLength(port uint8) (int, error) {
-	if slots, ok := d.gidSlots.Load(port); ok {
-		return slots.(int), nil
-	}
-	raw, err := d.queryPort(port)
-	return int(raw.gid_tbl_len), err
-}
-
 func (d *device) Port(port uint8) (driver.PortAttr, error) {
 	raw, err := d.queryPort(port)
 	if err != nil {
@@ -167,48 +163,4 @@ func portGbps(width, speed uint8, extendedSpeed uint32) float64 {
 	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 	laneGbps := map[uint32]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100, 256: 200}
 	return lanes[width] * cmp.Or(laneGbps[extendedSpeed], laneGbps[uint32(speed)])
-}
-
-func (d *device) GIDs(port uint8) ([]driver.GIDEntry, error) {
-	slots, err := d.gidTableLength(port)
-	if err != nil {
-		return nil, err
-	}
-	// One call reads the tables of all ports, into a buffer whose size the kernel takes in 16 bits.
-	const most = 0xffff / C.sizeof_struct_vb_gid_entry
-	table := make([]C.struct_vb_gid_entry, min(max(slots, 1)*d.attr.Ports, most))
-	n := C.vb_query_gid_table(d.lib.queryGIDTable, d.ptr, &table[0], C.size_t(len(table)), 0,
-		C.sizeof_struct_vb_gid_entry)
-	if n < 0 {
-		return nil, failed("query GID table", syscall.Errno(-n))
-	}
-	var entries []driver.GIDEntry
-	for _, entry := range table[:n] {
-		if entry.port_num == C.uint32_t(port) {
-			entries = append(entries, driver.GIDEntry{
-				Index:   int(entry.gid_index),
-				GID:     goGID(entry.gid),
-				Type:    driver.GIDType(entry.gid_type),
-				IfIndex: int(entry.ndev_ifindex),
-			})
-		}
-	}
-	return entries, nil
-}
-
-func (d *device) PKeys(port uint8) ([]uint16, error) {
-	raw, err := d.queryPort(port)
-	if err != nil {
-		return nil, err
-	}
-	keys := make([]uint16, raw.pkey_tbl_len)
-	for i := range keys {
-		var key [2]byte
-		result, errno := C.vb_query_pkey(d.lib.queryPKey, d.ptr, C.uint8_t(port), C.int(i), unsafe.Pointer(&key))
-		if result != 0 {
-			return nil, failed(fmt.Sprintf("query partition key %d of port %d", i, port), cause(errno))
-		}
-		keys[i] = binary.BigEndian.Uint16(key[:])
-	}
-	return keys, nil
 }

@@ -124,7 +124,7 @@ func (q *qp) builderFailure(errno C.int, count int) C.struct_vb_result {
 	switch {
 	case errno == C.ENOSPC: // Soft-RoCE's word for a full queue, on this path alone
 		return C.struct_vb_result{error: C.ENOMEM}
-	case q.device.softRoCE(): // check has ruled out all its refusals but the doorbell's
+	case q.device.attr.Quirks.Has(driver.QuirkBuildersFailLate): // check has ruled out all its refusals but the doorbell's
 		return C.struct_vb_result{count: C.int(count), error: errno}
 	}
 	return C.struct_vb_result{error: errno}
@@ -137,10 +137,14 @@ func (r *run) put(to unsafe.Pointer, wr *driver.SendWR) (end unsafe.Pointer) {
 	raw.imm_data, raw.sg_list = C.uint32_t(swap32(wr.Imm)), address(payload)
 	rdma := (*C.struct_vb_wr_rdma)(unsafe.Pointer(&raw.wr))
 	rdma.remote_addr, rdma.rkey = C.uint64_t(wr.RemoteAddr), C.uint32_t(wr.RKey)
-	if wr.Flags&driver.Inline == 0 {
+	switch {
+	case wr.Flags&driver.Inline == 0:
 		raw.num_sge = C.int(len(wr.SGEs))
 		end = putSGEs(payload, wr.SGEs)
-	} else {
+	case len(wr.Data) == 0: // even a queue pair with no inline bytes takes it, so the flag must not pass
+		raw.send_flags &^= C.VB_SEND_INLINE
+		raw.num_sge, end = 0, payload
+	default:
 		raw.num_sge = 1
 		end = r.putInline(payload, wr.Data)
 	}
@@ -152,7 +156,7 @@ func (r *run) put(to unsafe.Pointer, wr *driver.SendWR) (end unsafe.Pointer) {
 func (r *run) putInline(to unsafe.Pointer, data []byte) unsafe.Pointer {
 	end := unsafe.Add(to, sgeSize)
 	*(*cSGE)(to) = cSGE{addr: C.uint64_t(uintptr(end)), length: C.uint32_t(len(data))}
-	if r.lent == nil && len(data) > 0 {
+	if r.lent == nil {
 		r.lent, r.lentSGE = (*C.uint8_t)(&data[0]), address(to)
 		return end
 	}

@@ -33,10 +33,9 @@ func (l *plainLimits) cover(wr *driver.SendWR) bool {
 	return l.ops.has(wr.Op) && len(wr.SGEs) <= l.sges
 }
 
-// builtSGEs is the most ranges that a request may have in the builders. Before rdma-core 64,
-// Soft-RoCE's builder gets the length of a list of ranges wrong.
+// builtSGEs is the most ranges that a request may have in the builders.
 func (q *qp) builtSGEs() int {
-	if q.device.softRoCE() {
+	if q.device.attr.Quirks.Has(driver.QuirkBuildsOneRange) {
 		return min(q.caps.SendSGE, 1)
 	}
 	return q.caps.SendSGE

@@ -49,3 +49,14 @@ func TestConformsAsALesserDevice(t *testing.T) {
 	drivertest.Run(t, target(Options{Faults: faults}, drivertest.DropsCompletionsOfResetQP|drivertest.NoLastWQEEvent))
 	require.Zero(t, faults.Counts().LockedBytes)
 }
+
+func TestConformsAsEachFamily(t *testing.T) {
+	for _, family := range Families {
+		t.Run(family.Name, func(t *testing.T) {
+			faults := new(Faults)
+			faults.Describe(family.Play)
+			drivertest.Run(t, target(Options{Faults: faults}, drivertest.DropsCompletionsOfResetQP))
+			require.Zero(t, faults.Counts().LockedBytes)
+		})
+	}
+}

@@ -13,7 +13,8 @@ const (
 // A Model describes the device that a context plays. It enforces every limit that it reports.
 type Model struct {
 	// Attr holds the limits and capabilities. Without CapWindowBounds an access through a window is
-	// checked against the region under it, as on Soft-RoCE.
+	// checked against the region under it, as on Soft-RoCE. The quirks that a caller of the driver can
+	// see are played too.
 	Attr       driver.DeviceAttr
 	LinkLayer  driver.LinkLayer
 	Gbps       float64  // that the port reports

@@ -20,6 +20,9 @@ func (q *qp) Modify(attr driver.QPAttr, mask driver.QPMask) error {
 	if q.closed {
 		return errClosed
 	}
+	if err := d.model.Attr.CheckModify(attr, mask); err != nil {
+		return err
+	}
 	if mask&driver.AttrState == 0 {
 		attr.State = q.attr.State
 	}

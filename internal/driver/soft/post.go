@@ -58,7 +58,7 @@ func (q *qp) PostSend(wrs []driver.SendWR) (n int, err error) {
 	switch {
 	case q.closed:
 		err = errClosed
-	case q.attr.State < driver.StateRTS:
+	case q.attr.State < driver.StateRTS, q.refusesLatePosts():
 		err = invalid("cannot post a send in state %v", q.attr.State)
 	default:
 		n, err = q.enqueueAll(wrs)

@@ -49,6 +49,9 @@ func (p *pd) CreateQP(config driver.QPConfig) (driver.QP, error) {
 		return nil, err
 	}
 	defer d.finish(CallCreateQP)
+	if err := d.model.Attr.CheckQP(config); err != nil {
+		return nil, err
+	}
 	q := &qp{dev: d, pd: p, typ: config.Type, extended: config.Extended, caps: config.Caps}
 	q.sendCQ, _ = config.SendCQ.(*cq)
 	q.recvCQ, _ = config.RecvCQ.(*cq)
@@ -149,6 +152,10 @@ func (q *qp) Query() (driver.QPAttr, error) {
 
 func (q *qp) receiving() bool {
 	return q.attr.State >= driver.StateRTR && q.attr.State != driver.StateError
+}
+
+func (q *qp) refusesLatePosts() bool {
+	return q.attr.State == driver.StateError && q.dev.model.Attr.Quirks.Has(driver.QuirkRefusesLatePosts)
 }
 
 func (q *qp) raise(event driver.EventType) {

@@ -106,7 +106,7 @@ func (q *qp) PostRecv(wrs []driver.RecvWR) (int, error) {
 		return 0, d.rejected(errClosed)
 	case q.rq.shared != nil:
 		return 0, d.rejected(invalid("the queue pair takes its receives from a shared queue"))
-	case q.attr.State == driver.StateReset:
+	case q.attr.State == driver.StateReset, q.refusesLatePosts():
 		return 0, d.rejected(invalid("cannot post a receive in state %v", q.attr.State))
 	}
 	if q.typ != driver.RC && q.rq.head == nil {
@@ -133,7 +133,12 @@ func (q *qp) failReceive(status driver.Status) {
 }
 
 func (q *qp) flushReceives() {
-	if q.in.receive != nil {
+	switch {
+	case q.in.receive == nil:
+	case q.rq.shared != nil && q.dev.model.Attr.Quirks.Has(driver.QuirkLosesSRQReceives):
+		q.dev.receives.put(q.letGo())
+		q.rq.slots.used--
+	default:
 		q.failReceive(driver.StatusFlushed)
 	}
 	for q.rq.shared == nil && q.rq.head != nil {
