@@ -29,7 +29,8 @@ type Pool struct {
 // PoolConfig describes a Pool. The nil and the zero PoolConfig work.
 type PoolConfig struct {
 	// Limit bounds the bytes that the pool registers, and so the size of a buffer. The default is
-	// 64 MiB, or half the process's limit on locked memory if that is less.
+	// 64 MiB, or half the process's limit on locked memory if that is less. It is rounded up to a
+	// page, and each size of buffer in use takes at least one, which is 64 KiB on some systems.
 	Limit int
 	// RelaxedOrdering registers the memory as the use [RelaxedOrdering] does.
 	RelaxedOrdering bool

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 func newArenaPool(t *testing.T, limit int, pd *fakePD, budget *Budget) *Pool {
@@ -54,15 +56,26 @@ func TestChunkSizesWasteLittle(t *testing.T) {
 		config := NewPool(PoolConfig{Limit: limit, Arenas: true}).config
 		for class := range classOf(min(limit, MaxBlock)) + 1 {
 			block := classSize(class)
-			require.LessOrEqual(t, config.preferredChunkSize(class, 0), roundToPage(max(chunkTarget, block+block/7)))
+			require.LessOrEqual(t, config.preferredChunkSize(class, 0), page.RoundUp(max(chunkTarget, block+block/7)))
 			for mapped := block; mapped < 64*mib; mapped *= 2 {
 				size := config.preferredChunkSize(class, mapped)
 				require.GreaterOrEqual(t, size, block)
-				require.LessOrEqual(t, size%block, max(size/maxWaste, pageSize))
+				require.LessOrEqual(t, size%block, max(size/maxWaste, page.Size))
 				require.True(t, size/block == 1 || size <= limit/16, "%d in %d", block, size)
 			}
 		}
 		assert.Equal(t, 4*mib, config.preferredChunkSize(classOf(4*mib-300<<10), 0))
+	}
+}
+
+func TestRoundingToPagesLeavesMostOfASmallPoolToReceiveSlots(t *testing.T) {
+	const slot = 68 << 10
+	for limit := mib; limit <= 8*mib; limit += mib / 4 {
+		pool := NewPool(PoolConfig{Limit: limit})
+		views := fill(pool, slot)
+		assert.GreaterOrEqual(t, len(views)*slot, limit*3/4, limit)
+		UnrefAll(views)
+		require.NoError(t, pool.Close())
 	}
 }
 
@@ -82,7 +95,8 @@ func TestArenasCostNoCapacityUnderATightLimit(t *testing.T) {
 			if name == "limit" {
 				assert.Len(t, got, len(want))
 			} else {
-				assert.InDelta(t, len(want), len(got), chunkTarget/slot, "%s of %d", name, limit)
+				assert.GreaterOrEqual(t, len(got), len(want)-chunkTarget/slot, "%s of %d", name, limit)
+				assert.LessOrEqual(t, len(got), limit/slot, "%s of %d", name, limit)
 			}
 			UnrefAll(got)
 		}

@@ -1,9 +1,6 @@
 package mem
 
-import (
-	"math/bits"
-	"os"
-)
+import "math/bits"
 
 // Sizes are rounded up to a class: a power of two up to 64 KiB, and above that a sixteenth of one.
 // A block of 4 KiB or more starts on a 4 KiB boundary.
@@ -19,9 +16,8 @@ const (
 	MaxBlock = 1<<maxClassBits - 1<<(maxClassBits-1-stepBits)
 )
 
+// hugePage is a size of huge page that Linux has for pages of 4, 16 and 64 KiB alike.
 const hugePage = 2 << 20
-
-var pageSize = os.Getpagesize()
 
 func classOf(n int) int {
 	width := bits.Len(uint(max(n, 1<<minClassBits) - 1))
@@ -43,5 +39,3 @@ func classSize(class int) int {
 
 // roundUp rounds n up to a multiple of unit, which is a power of two.
 func roundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
-
-func roundToPage(n int) int { return roundUp(n, pageSize) }

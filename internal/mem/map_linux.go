@@ -1,12 +1,15 @@
 package mem
 
 import (
+	"errors"
 	"math/bits"
 	"os"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 // mapAnonymous returns size bytes of data, and the mapping that they lie in. Data of a huge page or
@@ -16,14 +19,19 @@ func mapAnonymous(size int, node Node) (data, mapping []byte, err error) {
 	if size >= hugePage {
 		slack = hugePage
 	}
-	mapping, err = unix.Mmap(-1, 0, size+slack, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	mapping, err = page.MapPrivate(size + slack)
 	if err != nil {
 		return nil, nil, err
+	}
+	// Go forks without sharing memory for a child in a new user namespace. An old kernel then makes pinned
+	// pages copy-on-write, and our next store would leave the device with the child's page.
+	if err := page.Advise(mapping, unix.MADV_DONTFORK); err != nil {
+		return nil, nil, errors.Join(err, unmap(mapping))
 	}
 	data = mapping
 	if slack > 0 {
 		data = mapping[-Addr(mapping)%hugePage:][:size:size]
-		_ = unix.Madvise(data, unix.MADV_HUGEPAGE) // only a hint, which saves page faults
+		_ = page.Advise(data, unix.MADV_HUGEPAGE) // only a hint, which saves page faults
 	}
 	if id, ok := node.id(); ok {
 		preferNode(data, id)
@@ -42,7 +50,7 @@ func preferNode(data []byte, id int) {
 		uintptr(unsafe.Pointer(&mask[0])), uintptr(maskBits), 0)
 }
 
-func unmap(data []byte) error { return unix.Munmap(data) }
+func unmap(data []byte) error { return page.Unmap(data) }
 
 // InUserNamespace reports whether this process's capabilities are only those of a container. It gives
 // ifUnknown where there is no /proc to ask.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 var errPoolClosed = fmt.Errorf("buffer pool: %w", net.ErrClosed)
@@ -74,7 +75,7 @@ type sizeClass struct {
 
 // NewPool returns an empty pool.
 func NewPool(config PoolConfig) *Pool {
-	config.Limit = roundToPage(config.Limit)
+	config.Limit = page.RoundUp(config.Limit)
 	if config.Limit == 0 {
 		config.Limit = math.MaxInt
 	}

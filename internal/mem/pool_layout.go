@@ -1,5 +1,7 @@
 package mem
 
+import "github.com/verbena-rdma/verbena/internal/page"
+
 const (
 	// A plain chunk is this many blocks, but no more bytes than chunkTarget unless one block is.
 	chunkBlocks = 128
@@ -14,7 +16,8 @@ const (
 	maxWaste = 8
 )
 
-// chunkShare bounds a chunk of several blocks, so that one held block cannot tie up much of the pool.
+// chunkShare bounds a chunk of several blocks where pages allow, so that one held block cannot tie up
+// much of the pool.
 func (c *PoolConfig) chunkShare() int { return c.Limit / 16 }
 
 func (c *PoolConfig) blockSize(class int) int { return min(classSize(class), c.Limit) }
@@ -22,14 +25,26 @@ func (c *PoolConfig) blockSize(class int) int { return min(classSize(class), c.L
 // plainChunkSize is the least that a class grows by.
 func (c *PoolConfig) plainChunkSize(class int) int {
 	block := c.blockSize(class)
-	return roundToPage(block * max(1, min(chunkBlocks, min(chunkTarget, c.chunkShare())/block)))
+	return page.RoundUp(block * max(1, min(chunkBlocks, min(chunkTarget, c.chunkShare())/block)))
+}
+
+// snugChunkSize is the plain size, unless much of that is lost to rounding, as with one block of 68 KiB
+// in two pages of 64 KiB. Then it is the size that loses least, up to a quarter of the pool.
+func (c *PoolConfig) snugChunkSize(class int) int {
+	block, best := c.blockSize(class), c.plainChunkSize(class)
+	for size := best; best%block > best/maxWaste && size <= min(chunkTarget, c.Limit/4); size += page.Size {
+		if size%block*best < best%block*size {
+			best = size
+		}
+	}
+	return best
 }
 
 // preferredChunkSize is what a class that has mapped bytes grows by if there is room.
 func (c *PoolConfig) preferredChunkSize(class, mapped int) int {
-	plain := c.plainChunkSize(class)
+	snug := c.snugChunkSize(class)
 	if !c.Arenas {
-		return plain
+		return snug
 	}
 	block := c.blockSize(class)
 	allowed := min(arenaGrowth*min(mapped, maxArena), maxArena, c.chunkShare())
@@ -40,7 +55,7 @@ func (c *PoolConfig) preferredChunkSize(class, mapped int) int {
 			return arena
 		}
 	}
-	return max(plain, roundToPage(allowed/block*block))
+	return max(snug, page.RoundUp(allowed/block*block))
 }
 
 // mayServe reports whether an idle block of class larger may serve a request of class own. Large

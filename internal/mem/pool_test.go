@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -89,15 +89,8 @@ type holder struct {
 }
 
 func TestAPoolBehavesAsItsModel(t *testing.T) {
-	defer func(size int) { pageSize = size }(pageSize)
-	for _, pageSize = range []int{4 << 10, 16 << 10, 64 << 10} {
-		t.Run(fmt.Sprintf("%d KiB pages", pageSize>>10), checkPoolAgainstModel)
-	}
-}
-
-func checkPoolAgainstModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		limit := pageSize * rapid.IntRange(1, 256<<10/pageSize).Draw(t, "pages")
+		limit := page.Size * rapid.IntRange(1, 256<<10/page.Size).Draw(t, "pages")
 		pd := new(fakePD)
 		pool := NewPool(PoolConfig{Limit: limit, Domain: NewDomain(pd, 0, nil)})
 		var holders []holder
@@ -186,13 +179,13 @@ func get(t *testing.T, pool *Pool, n int) *Block {
 func TestGoroutinesShareASmallPoolWithoutStallOrOverlap(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	pool := NewPool(PoolConfig{Limit: 16 * pageSize})
+	pool := NewPool(PoolConfig{Limit: 16 * page.Size})
 	kept := get(t, pool, 1)
 	var all sync.WaitGroup
 	for id := range byte(8) {
 		all.Go(func() {
 			for i := range 200 {
-				block, err := pool.Get(ctx, 1+i*int(id)*97%(8*pageSize))
+				block, err := pool.Get(ctx, 1+i*int(id)*97%(8*page.Size))
 				if !assert.NoError(t, err) {
 					return
 				}

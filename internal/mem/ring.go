@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 const (
@@ -52,7 +53,7 @@ func NewRingOn(node Node, size int, access driver.Access, domain *Domain) (*Ring
 	if size <= 0 || size > MaxBlock {
 		return nil, fmt.Errorf("a ring of %d bytes is outside the range of 1 to %d", size, MaxBlock)
 	}
-	size = roundToPage(size)
+	size = page.RoundUp(size)
 	r := &Ring{stats: PoolStats{Mapped: size}}
 	r.chunk.access, r.chunk.returns, r.chunk.lastQueue = access, &r.returns, &r.lastQueue
 	if err := r.chunk.mapMemory(size, node, domain); err != nil {

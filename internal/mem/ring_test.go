@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 func newRing(t testing.TB, size int) *Ring {
@@ -58,7 +60,7 @@ func (m ringModel) heldBytes() (n int) {
 
 func TestARingBehavesAsItsModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		size := pageSize * rapid.IntRange(1, 4).Draw(t, "pages")
+		size := page.Size * rapid.IntRange(1, 4).Draw(t, "pages")
 		pd := new(fakePD)
 		ring, err := NewRing(size, 0, NewDomain(pd, 0, nil))
 		require.NoError(t, err)

@@ -228,6 +228,9 @@ func (p *Parser) Flush() (packets int) {
 }
 
 // beginOperation finds the place for the bytes of a write, or of the answer to a read.
+//
+// The bytes land by plain stores. The send lock is released after one write and taken before the next, and
+// arm64 keeps that pair in order, so a user who sees a flag of the later write also sees the earlier one.
 func (p *Parser) beginOperation(l *Link) error {
 	in, h := &l.inflow, &l.inflow.head
 	p.deliver() // an operation comes after the frames before it

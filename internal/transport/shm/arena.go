@@ -5,13 +5,13 @@ package shm
 import (
 	"fmt"
 	"math/bits"
-	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/page"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -69,7 +69,7 @@ func newArena(mapping []byte, shared *budget, broken func(error)) *arena {
 	return a
 }
 
-// Lends refuses a view that would not start on a page, if it is long enough for the reader to expect that.
+// Lends refuses a view that would not start on a 4 KiB boundary, if it is long enough for the reader to expect that.
 func (a *arena) Lends(view mem.View) bool {
 	n := len(view.Data)
 	return n >= minLoan && view.Block.Chunk().From(&a.space) && !view.Block.Shared() &&
@@ -162,9 +162,8 @@ func (a peersArena) GiveBack(offset int) {
 
 // Discard frees the whole pages of part.
 func (a peersArena) Discard(part []byte) {
-	pageSize := os.Getpagesize()
-	if part = part[min(int(-mem.Addr(part)%uint64(pageSize)), len(part)):]; len(part) >= pageSize {
-		_ = freePages(part[:len(part)/pageSize*pageSize]) // they go with the segment otherwise
+	if pages := page.Within(part); len(pages) > 0 {
+		_ = freePages(pages) // they go with the segment otherwise
 	}
 }
 

@@ -5,7 +5,6 @@ package shm
 import (
 	"bytes"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/page"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
@@ -42,7 +42,7 @@ func TestOnlyWhatNobodyElseCanTouchIsLent(t *testing.T) {
 	whole, shared := a.Alloc(make([]byte, 20_000)), a.Alloc(make([]byte, 20_000))
 	shared.Block.Ref(1)
 	defer shared.Block.Unref()
-	require.False(t, a.Lender.Lends(mem.View{Block: whole.Block, Data: whole.Data[1:]}), "off a page")
+	require.False(t, a.Lender.Lends(mem.View{Block: whole.Block, Data: whole.Data[1:]}), "off a 4 KiB boundary")
 	require.True(t, a.Lender.Lends(whole))
 	whole.Block.Unref()
 	for name, view := range map[string]mem.View{
@@ -118,7 +118,7 @@ func TestOneHeldLoanDoesNotKeepTheRestOfADepartedPeersArena(t *testing.T) {
 	b.abort()
 	to.Tidy()
 	b.ReleaseBlocks()
-	require.LessOrEqual(t, existingBytes(t, arena), max(len(kept), os.Getpagesize()))
+	require.LessOrEqual(t, existingBytes(t, arena), max(len(kept), page.Size))
 }
 
 func TestALoanToALinkThatHasEndedComesBack(t *testing.T) {
@@ -160,7 +160,7 @@ func TestChunksNeverOverlapAndTheirSpaceIsJoinedAgain(t *testing.T) {
 		taken = slices.Delete(taken, i, i+1)
 	}
 	for range 2000 {
-		part := s.cut((1 + random.IntN(4000)) * os.Getpagesize())
+		part := s.cut((1 + random.IntN(4000)) * page.Size)
 		for _, other := range taken {
 			require.True(t, part == nil || s.offsetOf(part) >= s.offsetOf(other)+len(other) || s.offsetOf(other) >= s.offsetOf(part)+len(part))
 		}

@@ -12,5 +12,9 @@
 // message's bytes are copied out before they are parsed, unless they were lent. A broken rule of a ring or
 // an arena ends all the connections on that segment.
 //
+// Each word that hands memory over, or asks for the doorbell, is used only through sync/atomic. Plain bytes
+// are written before the store that gives them away, and read after the load that sees it. A side that is
+// about to sleep stores its flag and then looks again; the other stores its work and then loads the flag.
+//
 // The links of one peer share its send lock, since they share its ring.
 package shm

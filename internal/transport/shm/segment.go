@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 // A segment is a sealed memfd. A page of it costs memory only once it is touched.
@@ -111,7 +113,7 @@ func mapSegment(fd int, us side, arenas bool) (s segment, err error) {
 	s.inode = file.Ino
 	mapPart := func(offset, size int) (part []byte) {
 		if err == nil {
-			part, err = unix.Mmap(fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+			part, err = page.MapShared(fd, offset, size)
 		}
 		return part
 	}
@@ -123,7 +125,7 @@ func mapSegment(fd int, us side, arenas bool) (s segment, err error) {
 		return segment{}, fmt.Errorf("map shared memory: %w", err)
 	}
 	for _, arena := range [...][]byte{s.ours, s.theirs} {
-		_ = unix.Madvise(arena, unix.MADV_DONTDUMP) // a core dump would fill in every page
+		_ = page.Advise(arena, unix.MADV_DONTDUMP) // a core dump would fill in every page
 	}
 	return s, nil
 }
@@ -135,12 +137,10 @@ func (s segment) unmap() {
 }
 
 // unmap does nothing for nil, which is its only way to fail.
-func unmap(mapping []byte) { _ = unix.Munmap(mapping) }
+func unmap(mapping []byte) { _ = page.Unmap(mapping) }
 
 // freePages gives the pages of a range back to the system, for both sides. They then read as zeros.
-func freePages(part []byte) error {
-	return os.NewSyscallError("madvise", unix.Madvise(part, unix.MADV_REMOVE))
-}
+func freePages(part []byte) error { return page.Advise(part, unix.MADV_REMOVE) }
 
 // ringOf returns the ring that a side writes.
 func (s segment) ringOf(writer side) ring {

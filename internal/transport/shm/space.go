@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 // A budget bounds the arenas of a shard together.
@@ -44,7 +45,7 @@ func (s *space) Take(size int) ([]byte, error) {
 		return nil, errArenaFull
 	}
 	if size >= 1<<20 { // such a chunk is one block, which is about to be filled
-		_ = unix.Madvise(part, unix.MADV_POPULATE_WRITE) // only saves page faults
+		_ = page.Advise(part, unix.MADV_POPULATE_WRITE) // only saves page faults
 	}
 	return part, nil
 }
