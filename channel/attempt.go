@@ -54,7 +54,7 @@ func (b *backend) Meeting() ([]byte, error) {
 // Prepare makes a queue pair, and a connection on it, that are ready to meet the peer's.
 func (b *backend) Prepare(path handshake.Path) (handshake.Attempt, error) {
 	first := rc.Path{
-		Transport: path.Transport, Local: path.Local, Remote: path.Remote,
+		Transport: path.Transport, Local: path.Local, Remote: path.Remote, MaxMTU: path.MaxMTU,
 		Stream: b.stream, BareFrames: path.Features.Has(wire.FeatureBareFrames), FrameCredit: path.Features.Has(wire.FeatureFrameCredit),
 		ShortProbe: path.Transport == wire.RDMA && path.Features.Has(wire.FeatureShortProbe),
 	}
@@ -225,7 +225,7 @@ func choiceOf(path handshake.Path) Choice {
 	choice := Choice{Transport: Transport(path.Transport)}
 	if local := path.Local; local.Device != "" {
 		choice.Device, choice.Port, choice.GID = local.Device, int(local.Port), local.GID.Addr().String()
-		choice.LinkLayer, choice.MTU = local.LinkLayer.String(), min(local.MTU, path.Remote.MTU)
+		choice.LinkLayer, choice.MTU = local.LinkLayer.String(), path.MTU()
 	}
 	return choice
 }

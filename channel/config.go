@@ -48,9 +48,16 @@ type Config struct {
 	// is "any". Each end must allow the other. The default is $VERBENA_SHM_USERS, or else none.
 	SHMUsers string
 	// TrafficClass and ServiceLevel mark RDMA packets, as a lossless fabric may require. The
-	// traffic class is the DSCP times four; the service level is at most 15.
+	// traffic class is the DSCP times four; the service level is at most 15. The defaults are
+	// $VERBENA_TRAFFIC_CLASS and $VERBENA_SERVICE_LEVEL, or else 0.
 	TrafficClass uint8
 	ServiceLevel uint8
+	// GIDIndex restricts every port to one entry of its GID table. The default is $VERBENA_GID_INDEX, or
+	// else the entry that suits the peer.
+	GIDIndex *int
+	// PKey restricts InfiniBand ports to one partition, whatever the key's top bit. The default is
+	// $VERBENA_PKEY, or else a partition that both ends are in.
+	PKey uint16
 
 	// Spin is how long a waiter polls before it sleeps, or NoSpin. The default is $VERBENA_SPIN,
 	// where 0 is never. If neither is set, a waiter polls for about as long as sleeping and waking
@@ -129,7 +136,7 @@ func newSettings(config *Config) (*settings, error) {
 	if config != nil {
 		s.Config = *config
 	}
-	if err := errors.Join(s.readEnvironment(), s.readSharing(), s.check()); err != nil {
+	if err := errors.Join(s.readEnvironment(), s.readFabric(), s.readSharing(), s.check()); err != nil {
 		return nil, err
 	}
 	s.hooks = *hooks.Of(&s.Config)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/session"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
@@ -22,6 +23,7 @@ type Endpoint struct {
 	settings *settings
 	host     handshake.Host
 	accepts  *handshake.Limiter // of the handshakes that are running
+	paths    handshake.History
 	budgets  session.Budgets
 	registry registry
 
@@ -62,7 +64,8 @@ func Open(config *Config) (*Endpoint, error) {
 		Shards: settings.Reactors, MaxPinned: settings.MaxPinned, PeerTimeout: settings.PeerTimeout,
 		Waiting:      settings.waiting(),
 		TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel,
-		NoSRQ: settings.disabled.srq, NoWindows: settings.disabled.windows,
+		Addresses: fabric.Restriction{GIDIndex: settings.GIDIndex, PKey: settings.PKey},
+		NoSRQ:     settings.disabled.srq, NoWindows: settings.disabled.windows,
 		NoInline: settings.disabled.inline, StrictOrdering: settings.disabled.relaxedOrdering,
 		Hooks: settings.hooks, Logger: settings.Logger, Report: ep.failures.add,
 	})

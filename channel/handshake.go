@@ -15,6 +15,7 @@ func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.
 		Timeout:  settings.HandshakeTimeout,
 		Limits:   handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
 		Host:     ep.host,
+		History:  &ep.paths,
 		Features: wire.Features{
 			wire.FeaturePullAhead, wire.FeatureBareFrames, wire.FeatureYield, wire.FeatureRoutes, wire.FeatureFrameCredit, wire.FeatureShortProbe,
 		},

@@ -23,6 +23,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/noise"
+	"github.com/verbena-rdma/verbena/internal/testenv"
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
@@ -39,12 +40,15 @@ func TestMain(m *testing.M) {
 var (
 	realRDMA = os.Getenv("VERBENA_TEST_RDMA") == "1"
 	longRun  = os.Getenv("VERBENA_TEST_LONG") == "1"
+	family   = testenv.Family()
 )
 
 // testTransports lists what a test runs on. Where there is a real device, that alone is news.
 func testTransports() []Transport {
 	if realRDMA {
 		return []Transport{RDMA}
+	} else if family != nil {
+		return nil
 	}
 	return []Transport{SHM, TCP}
 }
@@ -88,7 +92,7 @@ func playedOnly(t *testing.T) {
 func newNICs(n int) soft.Host {
 	nics := make([]*soft.Faults, n)
 	for i := range nics {
-		nics[i] = new(soft.Faults)
+		nics[i] = testenv.NewNIC()
 	}
 	return soft.NewHost(nics...)
 }
@@ -105,8 +109,12 @@ func eachNativeTransport(t *testing.T, test func(t *testing.T, config Config)) {
 	}
 }
 
-// eachQueuePair runs a test on the real device, or else on shm and tcp as they serve version 1.
+// eachQueuePair runs a test on the real device, or on a played family, or else on shm and tcp as they serve
+// version 1.
 func eachQueuePair(t *testing.T, test func(t *testing.T, config Config)) {
+	if family != nil {
+		runOn(t, family.Name, onNICs(newNICs(1)), test)
+	}
 	for _, transport := range testTransports() {
 		if transport == RDMA {
 			runOn(t, string(transport), Config{Transport: transport}, test)
@@ -137,7 +145,7 @@ func checkResources(t *testing.T) {
 
 // simulatedCard makes an endpoint take the soft device for an RDMA NIC on a host of its own.
 func simulatedCard(host string, edit func(*soft.Model)) (Config, *soft.Faults) {
-	faults := new(soft.Faults)
+	faults := testenv.NewNIC()
 	if edit != nil {
 		faults.Describe(edit)
 	}
@@ -157,6 +165,7 @@ func testContext(t *testing.T) context.Context {
 
 func open(t *testing.T, config Config) *Endpoint {
 	t.Helper()
+	config.Disable = testenv.Disable(config.Disable)
 	ep, err := Open(&config)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = ep.Close() })

@@ -102,18 +102,29 @@ func (pd watchedPD) CreateSRQ(config driver.SRQConfig) (driver.SRQ, error) {
 }
 
 func (pd watchedPD) CreateQP(config driver.QPConfig) (driver.QP, error) {
-	config.SRQ = config.SRQ.(watchedSRQ).SRQ
+	if srq, ok := config.SRQ.(watchedSRQ); ok {
+		config.SRQ = srq.SRQ
+	}
 	qp, err := pd.PD.CreateQP(config)
 	return watchedQP{qp, pd.spy}, err
 }
 
-func (q watchedSRQ) PostRecv(wrs []driver.RecvWR) (int, error) {
-	q.spy.mu.Lock()
+func (s *deviceSpy) noteReceives(wrs []driver.RecvWR) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, wr := range wrs {
-		q.spy.posts[post{driver.OpRecv, wr.SGEs[0].Addr}] = true
+		s.posts[post{driver.OpRecv, wr.SGEs[0].Addr}] = true
 	}
-	q.spy.mu.Unlock()
+}
+
+func (q watchedSRQ) PostRecv(wrs []driver.RecvWR) (int, error) {
+	q.spy.noteReceives(wrs)
 	return q.SRQ.PostRecv(wrs)
+}
+
+func (q watchedQP) PostRecv(wrs []driver.RecvWR) (int, error) {
+	q.spy.noteReceives(wrs)
+	return q.QP.PostRecv(wrs)
 }
 
 func (q watchedQP) PostSend(wrs []driver.SendWR) (int, error) {

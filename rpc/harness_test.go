@@ -15,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/testenv"
 	"github.com/verbena-rdma/verbena/rpc"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
@@ -27,6 +28,7 @@ type medium struct {
 
 func (m medium) config(config channel.Config) *channel.Config {
 	config.Transport, hooks.Of(&config).SoftDevice = m.transport, m.soft
+	config.Disable = testenv.Disable(config.Disable)
 	return &config
 }
 

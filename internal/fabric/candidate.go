@@ -22,6 +22,10 @@ type Candidate struct {
 	Rank      int              `json:"rank"`           // lower is better
 	Gbps      float64          `json:"gbps,omitempty"` // the port's speed; 0 if unknown
 	Far       bool             `json:"far,omitempty"`  // the process runs on none of the device's local CPUs
+
+	// These are for InfiniBand.
+	LIDOnly    bool       `json:"lidOnly,omitempty"` // the port needs no global header within its subnet
+	Partitions Partitions `json:"pkeys,omitzero"`
 }
 
 // MaxCandidates is how many candidates a host offers at most.
@@ -64,7 +68,7 @@ func (c Candidate) Validate() error {
 		field, value = "GID index", c.GIDIndex
 	case c.LinkLayer == driver.LinkInfiniBand && (c.LID == 0 || c.LID > maxUnicast):
 		field, value = "LID", int(c.LID)
-	case c.MTU < 256 || c.MTU > 4096 || c.MTU&(c.MTU-1) != 0:
+	case !ValidMTU(c.MTU):
 		field, value = "MTU", c.MTU
 	case c.Prefix < 0 || c.Prefix > c.GID.Addr().BitLen():
 		field, value = "prefix length", c.Prefix
@@ -77,6 +81,9 @@ func (c Candidate) Validate() error {
 	}
 	return fmt.Errorf("candidate %s has the invalid %s %d", c.Device, field, value)
 }
+
+// ValidMTU reports whether a queue pair can have this MTU.
+func ValidMTU(mtu int) bool { return mtu >= 256 && mtu <= 4096 && mtu&(mtu-1) == 0 }
 
 func unicast(gid driver.GID) bool {
 	addr := gid.Addr()
@@ -133,10 +140,11 @@ const hopLimit = 64
 // Address is the path from local to remote.
 func Address(local, remote Candidate, trafficClass, serviceLevel uint8) driver.Address {
 	address := driver.Address{Port: local.Port, LID: remote.LID, ServiceLevel: serviceLevel}
-	if local.LinkLayer == driver.LinkInfiniBand && remote.GID == (driver.GID{}) {
-		return address // the LID is all that we know
+	sameSubnet := [8]byte(local.GID[:]) == [8]byte(remote.GID[:])
+	if local.LinkLayer == driver.LinkInfiniBand && (remote.GID == driver.GID{} || local.LIDOnly && remote.LIDOnly && sameSubnet) {
+		return address
 	}
-	// Also within an InfiniBand subnet: a virtual port may share its LID, and then needs the GID.
+	// Also within an InfiniBand subnet, unless both ports say otherwise: a virtual one may share its LID.
 	address.Global = true
 	address.GID = remote.GID
 	address.SourceIndex = local.GIDIndex

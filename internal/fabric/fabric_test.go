@@ -19,17 +19,20 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // described is a device that only answers queries.
 type described struct {
 	driver.Device
-	iwarp bool
-	ports []driver.PortAttr
-	table []driver.GIDEntry
-	err   error
+	iwarp  bool
+	ports  []driver.PortAttr
+	table  []driver.GIDEntry
+	pkeys  []uint16
+	quirks driver.Quirk
+	err    error
 }
 
 func (d *described) Attr() driver.DeviceAttr {
-	return driver.DeviceAttr{Name: "card0", IWARP: d.iwarp, Ports: len(d.ports), MaxReadsIn: 16, MaxReadsOut: 128}
+	return driver.DeviceAttr{Name: "card0", IWARP: d.iwarp, Ports: len(d.ports), MaxReadsIn: 16, MaxReadsOut: 128, Quirks: d.quirks}
 }
 func (d *described) Port(n uint8) (driver.PortAttr, error) { return d.ports[n-1], d.err }
 func (d *described) GIDs(uint8) ([]driver.GIDEntry, error) { return d.table, nil }
+func (d *described) PKeys(uint8) ([]uint16, error)         { return d.pkeys, nil }
 
 var (
 	ethernet = driver.PortAttr{State: driver.PortActive, LinkLayer: driver.LinkEthernet, MTU: 1024}
@@ -55,7 +58,7 @@ func roce(table []driver.GIDEntry) *described {
 }
 
 func at(local string) host {
-	return host{netip.MustParseAddr(local), func() map[netip.Addr]int {
+	return host{local: netip.MustParseAddr(local), subnets: func() map[netip.Addr]int {
 		return map[netip.Addr]int{
 			netip.MustParseAddr("10.1.0.5"): 24, netip.MustParseAddr("10.2.0.5"): 24,
 			netip.MustParseAddr("2001:db8::5"): 64, netip.MustParseAddr("fe80::5"): 64,
@@ -121,7 +124,7 @@ func TestACrowdedPortOffersEachFamily(t *testing.T) {
 	got, err := candidates(dev, nil, at("10.1.0.5"))
 	require.NoError(t, err)
 	var indices []int
-	for _, c := range got {
+	for _, c := range offer(got, nil, 4) {
 		indices = append(indices, c.GIDIndex)
 	}
 	require.Equal(t, []int{9, 11, 13, 8}, indices)
@@ -164,7 +167,7 @@ func TestAnUnusableDeviceSaysWhy(t *testing.T) {
 func TestOtherLinkLayersOfferOneGID(t *testing.T) {
 	for _, link := range []driver.LinkLayer{driver.LinkInfiniBand, driver.LinkSoft} {
 		got, err := Candidates(&described{
-			ports: []driver.PortAttr{{State: driver.PortActive, LinkLayer: link, MTU: 4096, LID: 7}},
+			ports: []driver.PortAttr{{State: driver.PortActive, LinkLayer: link, MTU: 4096, LID: 7, NeedsGRH: true}},
 			table: []driver.GIDEntry{{GID: gid("fe80::7")}, {Index: 1, GID: gid("fe80::8")}},
 		}, nil, netip.Addr{})
 		require.NoError(t, err)
@@ -184,9 +187,9 @@ func roceV2(device, prefix string, rank int) Candidate {
 
 func TestBestKeepsEveryCard(t *testing.T) {
 	all := []Candidate{roceV2("b", "fe80::1/64", 20), roceV2("a", "10.0.0.1/8", 0), roceV2("a", "10.0.0.2/8", 2), roceV2("a", "10.0.0.3/8", 4)}
-	require.Equal(t, []Candidate{all[1], all[2], all[0]}, Best(all, 3))
-	require.Len(t, Best(all, 9), 4)
-	require.Empty(t, Best(all, 0))
+	require.Equal(t, []Candidate{all[1], all[2], all[0]}, offer(all, nil, 3))
+	require.Len(t, offer(all, nil, 9), 4)
+	require.Empty(t, offer(all, nil, 0))
 }
 
 func TestBestLeavesOutTheSlowAndTheFar(t *testing.T) {
@@ -194,8 +197,8 @@ func TestBestLeavesOutTheSlowAndTheFar(t *testing.T) {
 	own.Gbps, slow.Gbps, far.Gbps, far.Far = 25, 100, 400, true
 	fast := flat(1, MaxCandidates-1, 400)
 	all := slices.Concat([]Candidate{slow, far}, fast, []Candidate{own})
-	require.Equal(t, slices.Concat([]Candidate{own}, fast), Best(all, MaxCandidates))
-	require.Equal(t, slices.Concat([]Candidate{own, far}, fast), Best(all, MaxCandidates+1))
+	require.Equal(t, slices.Concat([]Candidate{own}, fast), offer(all, nil, MaxCandidates))
+	require.Equal(t, slices.Concat([]Candidate{own, far}, fast), offer(all, nil, MaxCandidates+1))
 }
 
 func TestPairs(t *testing.T) {

@@ -13,9 +13,6 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-// perPort is how many GIDs of one port are offered.
-const perPort = 4
-
 // The ranks of a GID, best first.
 const (
 	rankOwn       = 0  // RoCE v2 on the socket's address, which is known to reach the peer
@@ -29,7 +26,7 @@ const (
 	penaltyRoCEv1  = 24 // never crosses a router, and is often not lossless
 )
 
-// Candidates queries dev and gives its candidates, best first: a few for each active port that is
+// Candidates queries dev and gives its candidates, best first: those of each active port that is
 // selected. Local is the address of the handshake's socket, and may be invalid or on no NIC.
 //
 // If there is no candidate, the error matches driver.ErrNoDevice and gives each port's reason.
@@ -37,15 +34,22 @@ func Candidates(dev driver.Device, selectors []Selector, local netip.Addr) ([]Ca
 	return candidates(dev, selectors, newHost(local, hostSubnets))
 }
 
-// A host is what ranks a GID, besides the device.
+// A Restriction is an operator's choice among the addresses of every port. The zero value allows all.
+type Restriction struct {
+	GIDIndex *int
+	PKey     uint16 // names an InfiniBand partition, with or without the bit of a full member
+}
+
+// A host is what chooses and ranks a GID, besides the device.
 type host struct {
+	Restriction
 	local   netip.Addr
 	subnets func() map[netip.Addr]int // the prefix length of each address of this network namespace
 }
 
 // newHost returns a host that calls subnets at most once, and only if a port needs it.
 func newHost(local netip.Addr, subnets func() map[netip.Addr]int) host {
-	return host{local.Unmap().WithZone(""), sync.OnceValue(subnets)}
+	return host{local: local.Unmap().WithZone(""), subnets: sync.OnceValue(subnets)}
 }
 
 // hostSubnets is empty if the kernel will not say, which only makes the ranking coarser.
@@ -104,12 +108,21 @@ func (h host) portCandidates(dev driver.Device, attr driver.DeviceAttr, n uint8)
 	if i := slices.IndexFunc(table, func(e driver.GIDEntry) bool { return e.GID.Addr() == h.local }); i >= 0 {
 		ownInterface = table[i].IfIndex
 	}
+	partitions, err := h.partitions(dev, n, port.LinkLayer)
+	if err != nil {
+		return nil, err
+	}
 	var found []Candidate
+	err = errors.New("none has the GID index that is set")
 	for _, entry := range table {
+		if h.GIDIndex != nil && entry.Index != *h.GIDIndex {
+			continue
+		}
 		c := Candidate{
 			Device: attr.Name, Port: n, LinkLayer: port.LinkLayer, LID: port.LID, MTU: port.MTU, Gbps: port.Gbps,
 			GID: entry.GID, GIDIndex: entry.Index, GIDType: entry.Type,
 			Reads: min(attr.MaxReadsIn, attr.MaxReadsOut, maxReads), Rank: rankNative,
+			LIDOnly: port.LinkLayer == driver.LinkInfiniBand && !port.NeedsGRH, Partitions: partitions,
 		}
 		if port.LinkLayer == driver.LinkEthernet {
 			c.Prefix = h.subnets()[c.GID.Addr()]
@@ -129,7 +142,22 @@ func (h host) portCandidates(dev driver.Device, attr driver.DeviceAttr, n uint8)
 	case len(found) == 0:
 		return nil, fmt.Errorf("has no usable GID among %s: %w", describe(table), err)
 	}
-	return spread(found, perPort, Candidate.family), nil
+	return found, nil
+}
+
+func (h host) partitions(dev driver.Device, port uint8, link driver.LinkLayer) (Partitions, error) {
+	if link != driver.LinkInfiniBand {
+		return Partitions{}, nil
+	}
+	table, err := dev.PKeys(port)
+	if err != nil {
+		return Partitions{}, fmt.Errorf("has an unreadable partition key table: %w", err)
+	}
+	found := partitionsOf(table, h.PKey)
+	if all := partitionsOf(table, 0); found.count == 0 && h.PKey != 0 {
+		return found, fmt.Errorf("is not in the partition %#04x that is set, and has the keys %#04x", h.PKey, all.list())
+	}
+	return found, nil
 }
 
 func (h host) rank(c Candidate, onOwnInterface bool) int {
@@ -165,37 +193,3 @@ func describe(table []driver.GIDEntry) string {
 }
 
 func byRank(a, b Candidate) int { return cmp.Compare(a.Rank, b.Rank) }
-
-// byClaim orders candidates by their claim to a place in a list that cannot hold them all.
-func byClaim(a, b Candidate) int {
-	return cmp.Or(
-		cmp.Compare(count(b.Rank == rankOwn), count(a.Rank == rankOwn)),
-		cmp.Compare(b.Gbps, a.Gbps),
-		cmp.Compare(count(a.Far), count(b.Far)))
-}
-
-// Best merges the candidates of several devices into at most n, best first. No port gets a second
-// place before every port has one. The socket's own address stays, since it is the surest to work;
-// of the others, the slowest and then the far ones are left out. Ties keep their order.
-func Best(all []Candidate, n int) []Candidate { return spread(all, n, Candidate.devicePort) }
-
-// spread picks n candidates, taking the best of each group in turn, and sorts them by rank.
-func spread[G comparable](all []Candidate, n int, group func(Candidate) G) []Candidate {
-	sorted := slices.SortedStableFunc(slices.Values(all), byRank)
-	taken := make(map[G]int)
-	turn, order := make([]int, len(sorted)), make([]int, len(sorted))
-	for i, c := range sorted {
-		turn[i], order[i] = taken[group(c)], i
-		taken[group(c)]++
-	}
-	slices.SortStableFunc(order, func(a, b int) int {
-		return cmp.Or(cmp.Compare(turn[a], turn[b]), byClaim(sorted[a], sorted[b]))
-	})
-	order = order[:max(0, min(n, len(order)))]
-	slices.Sort(order)
-	picked := make([]Candidate, len(order))
-	for i, index := range order {
-		picked[i] = sorted[index]
-	}
-	return picked
-}

@@ -28,6 +28,7 @@ type Devices interface {
 // a second, or until Invalidate. It is safe for concurrent use.
 type Survey struct {
 	devices Devices
+	only    Restriction
 	explain func(error) error
 	subnets func() map[netip.Addr]int
 	root    fs.FS
@@ -51,8 +52,8 @@ type listing struct {
 
 // NewSurvey returns a survey of devices. It passes each failure through explain, which may add a
 // diagnosis.
-func NewSurvey(devices Devices, explain func(error) error) *Survey {
-	return &Survey{devices: devices, explain: explain, subnets: hostSubnets, root: os.DirFS("/")}
+func NewSurvey(devices Devices, only Restriction, explain func(error) error) *Survey {
+	return &Survey{devices: devices, only: only, explain: explain, subnets: hostSubnets, root: os.DirFS("/")}
 }
 
 // Invalidate makes later calls of Candidates query the devices again. It never blocks, so an event
@@ -63,13 +64,14 @@ func (s *Survey) Invalidate() { s.generation.Add(1) }
 // ChangesAddresses reports whether an async event calls for Survey.Invalidate.
 func ChangesAddresses(event driver.EventType) bool {
 	switch event {
-	case driver.EventPortActive, driver.EventPortError, driver.EventGIDChange, driver.EventLIDChange, driver.EventDeviceFatal:
+	case driver.EventPortActive, driver.EventPortError, driver.EventGIDChange, driver.EventLIDChange,
+		driver.EventPKeyChange, driver.EventDeviceFatal:
 		return true
 	}
 	return false
 }
 
-// Candidates lists up to MaxCandidates addresses on the selected ports, best first for a socket
+// Candidates lists the addresses for channels on the selected ports, best first for a socket
 // whose own address is local. The list is shared, so the caller must not change it. If there is no
 // address, the error gives each device's reason, and is never older than the call.
 func (s *Survey) Candidates(selectors []Selector, local netip.Addr) ([]Candidate, error) {
@@ -86,7 +88,9 @@ func (s *Survey) Candidates(selectors []Selector, local netip.Addr) ([]Candidate
 		}
 	}
 	l := listing{selectors: slices.Clone(selectors), local: local, started: time.Now(), generation: generation}
-	l.candidates, l.err = s.list(selectors, newHost(local, s.subnets))
+	h := newHost(local, s.subnets)
+	h.Restriction = s.only
+	l.candidates, l.err = s.list(selectors, h)
 	s.listings = append(s.listings, l)
 	return l.candidates, l.err
 }
@@ -123,7 +127,8 @@ func (s *Survey) list(selectors []Selector, h host) ([]Candidate, error) {
 		}
 	}
 	if len(all) > 0 {
-		return Best(all, MaxCandidates), nil
+		slices.SortStableFunc(all, byRank)
+		return all, nil
 	}
 	for i, err := range failures {
 		failures[i] = s.explain(err)
@@ -137,5 +142,8 @@ func (s *Survey) listDevice(name string, selectors []Selector, h host) ([]Candid
 		return nil, err
 	}
 	defer release()
+	if device.Attr().Quirks.Has(driver.QuirkNoRC) {
+		return nil, &unusableError{name, "has no reliable connections, which channels need"}
+	}
 	return candidates(device, selectors, h)
 }

@@ -24,7 +24,7 @@ type countedHost struct {
 
 func newCountedHost() (*countedHost, *Survey) {
 	h := &countedHost{described: roce(both("10.1.0.5")), duringList: func() {}}
-	survey := NewSurvey(h, func(err error) error { return fmt.Errorf("explained: %w", err) })
+	survey := NewSurvey(h, Restriction{}, func(err error) error { return fmt.Errorf("explained: %w", err) })
 	survey.subnets = func() map[netip.Addr]int {
 		h.addressDumps++
 		return nil

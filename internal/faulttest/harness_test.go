@@ -25,6 +25,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/hooks"
+	"github.com/verbena-rdma/verbena/internal/testenv"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
@@ -108,8 +109,13 @@ func anyMedia() []medium {
 	return localMedia
 }
 
+// ofFamily leaves only the played NIC in a run for one family, where that alone is news.
+func ofFamily(media []medium) []medium {
+	return slices.DeleteFunc(slices.Clone(media), func(m medium) bool { return testenv.Family() != nil && m != simulatedCard })
+}
+
 func each(t *testing.T, media []medium, test func(t *testing.T, m medium)) {
-	for _, m := range media {
+	for _, m := range ofFamily(media) {
 		t.Run(m.name, func(t *testing.T) {
 			checkLeaks(t)
 			test(t, m)
@@ -120,7 +126,7 @@ func each(t *testing.T, media []medium, test func(t *testing.T, m medium)) {
 // eachAtOnce is for tests that mostly wait.
 func eachAtOnce(t *testing.T, media []medium, test func(t *testing.T, m medium)) {
 	checkLeaks(t)
-	for _, m := range media {
+	for _, m := range ofFamily(media) {
 		defer inBackground(t, m.name, func(t *testing.T) { test(t, m) })()
 	}
 }
@@ -170,6 +176,10 @@ var lastHost atomic.Int32
 
 func (m medium) configure(s setup) (*channel.Config, *soft.Faults) {
 	faults := new(soft.Faults)
+	if m == simulatedCard {
+		faults = testenv.NewNIC()
+	}
+	s.Disable = testenv.Disable(s.Disable)
 	if s.model != nil {
 		faults.Describe(s.model)
 	}

@@ -51,7 +51,7 @@ func TestAFrozenPeerOfTheBuiltInDeviceTimesOut(t *testing.T) {
 func TestASilentPathTimesOutIdleOrBusy(t *testing.T) {
 	checkLeaks(t)
 	for name, silence := range map[string]func(*soft.Faults){"cut": (*soft.Faults).CutLink, "stalled": (*soft.Faults).StallLink} {
-		for _, m := range softMedia {
+		for _, m := range ofFamily(softMedia) {
 			defer inBackground(t, name+"/"+m.name, func(t *testing.T) {
 				a := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Second}})
 				b := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Hour}})

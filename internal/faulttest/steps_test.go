@@ -112,7 +112,7 @@ func TestEachCallOfDialAndAcceptMayFail(t *testing.T) {
 }
 
 func TestEachCallOfATransferMayFail(t *testing.T) {
-	for _, m := range softMedia {
+	for _, m := range ofFamily(softMedia) {
 		t.Run(m.name, func(t *testing.T) {
 			checkLeaks(t)
 			// Without bounds on windows, each large message is registered too.

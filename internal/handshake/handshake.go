@@ -15,6 +15,7 @@
 package handshake
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -47,6 +48,8 @@ type Config struct {
 	Folder bool
 	// Start is where credit begins on a native transport. Zero is a random number.
 	Start uint32
+	// History is what a client has learnt of paths in earlier handshakes. It may be nil.
+	History *History
 	// MaxVersion is the newest version to speak. Zero is wire.MaxVersion.
 	MaxVersion wire.Version
 }
@@ -84,6 +87,8 @@ type Path struct {
 	Transport wire.Transport
 	// Local and Remote are the two ends on RDMA, and are zero on the other transports.
 	Local, Remote fabric.Candidate
+	// MaxMTU, unless it is 0, is lower than what the ports say.
+	MaxMTU int
 	// Rails is nil unless the connection may use other pairs of ports too.
 	Rails *Rails
 
@@ -100,6 +105,14 @@ type Path struct {
 type Rails struct {
 	Client       bool // this side chooses them
 	Ours, Theirs []fabric.Candidate
+}
+
+// MTU is that of a connection on RDMA.
+func (p *Path) MTU() int { return min(p.Local.MTU, p.Remote.MTU, cmp.Or(p.MaxMTU, p.Local.MTU)) }
+
+// mayStepDown reports whether a client that has failed on the path may try it again with a lower MTU.
+func (p *Path) mayStepDown() bool {
+	return p.Transport == wire.RDMA && p.Features.Has(wire.FeatureShortProbe) && p.MTU() > leastMTU
 }
 
 // native reports whether both sides can carry the path without a queue pair.

@@ -30,6 +30,7 @@ type side struct {
 	// fails by never being answered.
 	faults  map[string]bool
 	refusal error // of reserve
+	pathMTU int   // unless it is 0, a probe with a higher MTU loses its full packet
 
 	attempts      []*fakeAttempt
 	tried         []string
@@ -70,7 +71,7 @@ func (s *side) Prepare(path Path) (Attempt, error) {
 	if s.faults["prepare "+name] {
 		return nil, errInjected
 	}
-	a := &fakeAttempt{side: s, name: name}
+	a := &fakeAttempt{side: s, name: name, mtu: path.MTU()}
 	s.attempts = append(s.attempts, a)
 	return a, nil
 }
@@ -98,6 +99,7 @@ type fakeAttempt struct {
 	name     string
 	theirs   *wire.Attach
 	joined   *wire.Join
+	mtu      int
 	probed   bool
 	discards int
 }
@@ -119,6 +121,10 @@ func (a *fakeAttempt) Probe(ctx context.Context) error {
 	if a.side.faults["probe "+a.name] {
 		<-ctx.Done()
 		return ctx.Err()
+	}
+	if limit := a.side.pathMTU; limit > 0 && a.mtu > limit {
+		<-ctx.Done()
+		return fmt.Errorf("%w: %w", wire.ErrFullPacketsLost, context.Cause(ctx))
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func newNegotiation(c *conversation, backend Backend, theirs *wire.Hello) *negot
 		if !config.allows(transport) {
 			err = fmt.Errorf("the transport is set to %s", config.Only)
 		} else if transport == wire.RDMA {
-			hello.Candidates, err = backend.Candidates(ipOf(c.socket.LocalAddr()))
+			hello.Candidates, err = n.offerCandidates(theirs)
 		} else if transport == wire.SHM && theirs != nil && mayMeet(hello, theirs) {
 			hello.Meeting, err = backend.Meeting()
 		}
@@ -75,6 +75,14 @@ func (n *negotiation) offerFeatures() {
 		hello.Nonce, hello.Start = make([]byte, wire.NonceSize), cmp.Or(c.config.Start, mathrand.Uint32())
 		_, _ = rand.Read(hello.Nonce) // never fails
 	}
+}
+
+func (n *negotiation) offerCandidates(theirs *wire.Hello) ([]fabric.Candidate, error) {
+	all, err := n.backend.Candidates(ipOf(n.conversation.socket.LocalAddr()))
+	if theirs == nil {
+		return fabric.Offer(all, nil), err
+	}
+	return fabric.Offer(all, theirs.Candidates), err
 }
 
 func ipOf(addr net.Addr) netip.Addr {
@@ -109,6 +117,7 @@ func (n *negotiation) run(theirs *wire.Hello) (*Result, error) {
 		}
 		path, attempt, err := n.try(*proposal)
 		if err == nil {
+			schedule.ended(&path, nil)
 			return n.finish(path, attempt)
 		}
 		if c.broken != nil {
@@ -118,8 +127,9 @@ func (n *negotiation) run(theirs *wire.Hello) (*Result, error) {
 			n.backend.InvalidateCandidates()
 			err = fmt.Errorf("from %v to %v: %w", path.Local, path.Remote, err)
 		}
+		schedule.ended(&path, err)
 		n.reject(path.Transport, err)
-		if proposal.Last {
+		if proposal.Last && !path.mayStepDown() {
 			_ = c.flush() // the reasons for the failure say more than an error in reporting it would
 			return nil, n.failure()
 		}
@@ -153,7 +163,9 @@ func (n *negotiation) schedule() schedule {
 	case c.version == wire.Version1:
 		return n.plan(fabric.PairsV1)
 	case c.role == client:
-		return &proposer{conversation: c, plan: n.plan(fabric.Pairs)}
+		p := &proposer{conversation: c, plan: n.plan(fabric.Pairs)}
+		n.reject(wire.RDMA, p.consultHistory(n.ours.Candidates, n.theirs.Candidates))
+		return p
 	}
 	return &follower{conversation: c, ours: n.ours, theirs: n.theirs}
 }
@@ -204,6 +216,9 @@ func (n *negotiation) try(proposal wire.Proposal) (Path, End, error) {
 			local, remote = remote, local
 		}
 		path.Local, path.Remote = n.ours.Candidates[local], n.theirs.Candidates[remote]
+		if path.Features.Has(wire.FeatureShortProbe) {
+			path.MaxMTU = proposal.MTU
+		}
 		if proposal.Rails && path.Features.Has(wire.FeatureRails) {
 			path.Rails = &Rails{Client: c.role == client, Ours: n.ours.Candidates, Theirs: n.theirs.Candidates}
 		}

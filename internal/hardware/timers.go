@@ -25,8 +25,12 @@ func AckTimeout(d time.Duration) uint8 {
 }
 
 // AckTimeoutWithin is the longest timeout with which a packet and all its Retries fail within
-// total, but from 268 ms to 17 s. A shorter one fails on a busy Soft-RoCE host, and a longer one is
-// slow to repair a loss.
-func AckTimeoutWithin(total time.Duration) uint8 {
-	return uint8(min(max(bits.Len64(uint64(total/(Retries+1)/ackTimeoutUnit))-1, 16), 22))
+// total, but from 67 ms to 17 s. A longer one is slow to repair a loss. On a device that runs in
+// software, or may, it is at least 268 ms, since a shorter one fails on a busy host.
+func AckTimeoutWithin(total time.Duration, provider string) uint8 {
+	least := 14
+	if provider == "rxe" || provider == "" {
+		least = 16
+	}
+	return uint8(min(max(bits.Len64(uint64(total/(Retries+1)/ackTimeoutUnit))-1, least), 22))
 }

@@ -20,11 +20,12 @@ func TestAckTimeoutRoundsUpAndIsNeverUnlimited(t *testing.T) {
 }
 
 func TestAckTimeoutWithinLeavesTimeForEveryRetry(t *testing.T) {
-	for code := uint8(17); code <= 22; code++ {
+	for code := uint8(15); code <= 22; code++ {
 		exact := (Retries + 1) * (ackTimeoutUnit << code)
-		require.Equal(t, code, AckTimeoutWithin(exact))
-		require.Equal(t, code-1, AckTimeoutWithin(exact-1))
+		require.Equal(t, code, AckTimeoutWithin(exact, "mlx5"))
+		require.Equal(t, code-1, AckTimeoutWithin(exact-1, "mlx5"))
 	}
-	require.EqualValues(t, 16, AckTimeoutWithin(0))
-	require.EqualValues(t, 22, AckTimeoutWithin(time.Hour))
+	require.EqualValues(t, 14, AckTimeoutWithin(0, "mlx5"))
+	require.EqualValues(t, 16, AckTimeoutWithin(0, "rxe"))
+	require.EqualValues(t, 22, AckTimeoutWithin(time.Hour, "mlx5"))
 }

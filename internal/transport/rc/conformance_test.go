@@ -47,10 +47,22 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+func TestConformanceWhenOnlyOneEndHasASharedReceiveQueue(t *testing.T) {
+	for name, ends := range map[string][2]setup{"the first": {{}, {model: withoutSRQ}}, "the second": {{model: withoutSRQ}, {}}} {
+		t.Run(name, func(t *testing.T) {
+			transporttest.Run(t, transporttest.Target{
+				Remote:  true,
+				Connect: func(t *testing.T) (a, b *transporttest.End) { return connect(newNode(t, ends[0]), newNode(t, ends[1])) },
+			})
+		})
+	}
+}
+
 func TestConformanceOnARealNIC(t *testing.T) {
 	if os.Getenv("VERBENA_TEST_RDMA") != "1" {
 		t.Skip("needs an RDMA device and VERBENA_TEST_RDMA=1")
 	}
 	t.Run("bare frames", func(t *testing.T) { runConformance(t, setup{realNIC: true, bare: true}) })
+	t.Run("no SRQ", func(t *testing.T) { runConformance(t, setup{realNIC: true, bare: true, noSRQ: true}) })
 	t.Run("old peer", func(t *testing.T) { runConformance(t, setup{realNIC: true}) })
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -24,6 +25,7 @@ type deviceContext struct {
 	attr      driver.DeviceAttr
 	events    *hardware.EventReader
 	users     atomic.Int32
+	unused    int // tidyings since its last user; the shard's lock guards it
 	failed    atomic.Pointer[error]
 
 	inline   hardware.InlineLimit
@@ -57,7 +59,7 @@ func openContext(s *Shard, kind wire.Transport, name string) (*deviceContext, er
 	if kind == wire.RDMA && s.owner.config.NoWindows {
 		c.attr.Capabilities &^= driver.CapWindows
 	}
-	if kind == wire.RDMA && s.owner.config.NoSRQ {
+	if kind == wire.RDMA && s.owner.config.NoSRQ || c.attr.Quirks.Has(driver.QuirkLosesSRQReceives) {
 		c.attr.MaxSRQDepth = 0
 	}
 	c.lastID.Store(rand.Uint32())
@@ -98,21 +100,22 @@ func (c *deviceContext) eachLink(visit func(*Link)) {
 	}
 }
 
-// init makes what links share, unless it exists. If it fails, nothing is left of it.
-func (c *deviceContext) init() error {
+// init makes what links share, unless it exists. If it fails, nothing is left of it. A NIC is first
+// tried out at one of its addresses.
+func (c *deviceContext) init(address fabric.Candidate) error {
 	c.setup.Lock()
 	defer c.setup.Unlock()
 	if c.ready.Load() {
 		return nil
 	}
-	if err := c.build(); err != nil {
+	if err := c.build(address); err != nil {
 		return errors.Join(fmt.Errorf("device %s: %w", c.name, c.shard.owner.explainPinning(c.transport, err)), c.dismantle())
 	}
 	c.ready.Store(true)
 	return nil
 }
 
-func (c *deviceContext) build() (err error) {
+func (c *deviceContext) build(address fabric.Candidate) (err error) {
 	t := c.shard.owner
 	if c.attr.MaxSRQDepth == 0 && c.attr.MaxQPDepth < idleReceives {
 		return fmt.Errorf("it has no shared receive queues, and its own are too short at %d: %w", c.attr.MaxQPDepth, errors.ErrUnsupported)
@@ -124,6 +127,9 @@ func (c *deviceContext) build() (err error) {
 	c.sizes = sizesFor(c.transport, c.attr, gbps, t.limitFor(c.transport), t.config.Shards)
 	if t.config.NoInline {
 		c.sizes.inline = 0
+	}
+	if c.transport == wire.RDMA {
+		c.doWithout(t.defects.of(c, address))
 	}
 	if c.memory, err = newMemory(c); err != nil {
 		return err

@@ -37,6 +37,7 @@ const fastGbps = 400
 type setup struct {
 	kind      wire.Transport
 	realNIC   bool
+	noSRQ     bool // is disabled
 	gbps      float64
 	model     func(*soft.Model)
 	maxPinned int
@@ -69,7 +70,7 @@ func newNode(t *testing.T, s setup) *node {
 		n.faults.Describe(s.model)
 	}
 	config := Config{
-		Shards: 1, MaxPinned: s.maxPinned, PeerTimeout: time.Hour, Report: n.report,
+		Shards: 1, MaxPinned: s.maxPinned, PeerTimeout: time.Hour, Report: n.report, NoSRQ: s.noSRQ,
 		Logger: slog.New(cmp.Or(s.logs, slog.DiscardHandler)),
 	}
 	config.Hooks.Faults, config.Hooks.Start = n.faults, math.MaxUint32-20 // tickets and frame numbers wrap

@@ -100,7 +100,7 @@ func (s *Shard) NewLink(path Path) (*Link, error) {
 
 func (l *Link) createQueuePair() (err error) {
 	c := l.context
-	if err := c.init(); err != nil {
+	if err := c.init(l.path.Local); err != nil {
 		return err
 	}
 	if err := l.findSource(); err != nil {
@@ -226,7 +226,10 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	if err := l.failure.Cause(); err != nil {
 		return err
 	}
-	attr := l.attributes(theirs)
+	attr, err := l.attributes(theirs)
+	if err != nil {
+		return err
+	}
 	l.context.router.with(l.attach.QP, func(*Link) {
 		l.inflow.nextFrame, l.inflow.consumed = theirs.Start, l.attach.Start
 		if l.inflow.probes = 1; l.path.ShortProbe {
@@ -239,7 +242,6 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	l.sendQueue.mu.Lock()
 	l.sendQueue.framer.peerID, l.sendQueue.framer.reported, l.probe.peerNonce = theirs.Conn, theirs.Start, theirs.Nonce
 	l.remote.abilities.Reads, l.remote.abilities.Atomics = attr.MaxReadsOut > 0, l.attach.Atomics && theirs.Atomics
-	var err error
 	if l.path.FrameCredit && l.attach.Receives+theirs.Receives > 0 {
 		err = l.sendQueue.useSignals(theirs.Receives)
 	}
@@ -258,13 +260,13 @@ func (l *Link) Connect(theirs *wire.Attach) error {
 	return nil
 }
 
-func (l *Link) attributes(theirs *wire.Attach) driver.QPAttr {
+func (l *Link) attributes(theirs *wire.Attach) (_ driver.QPAttr, err error) {
 	config := &l.context.shard.owner.config
 	reads := uint8(min(l.attach.Reads, theirs.Reads))
 	attr := driver.QPAttr{
 		Port: l.source.port, MTU: l.mtu, DestQP: theirs.QP, SendPSN: l.attach.PSN, RecvPSN: theirs.PSN,
 		MaxReadsIn: reads, MaxReadsOut: reads,
-		Timeout: hardware.AckTimeoutWithin(config.PeerTimeout / 2), Retries: hardware.Retries,
+		Timeout: hardware.AckTimeoutWithin(config.PeerTimeout/2, l.context.attr.Provider), Retries: hardware.Retries,
 		RNRRetries: hardware.RNRForever, MinRNRTimer: hardware.RNRTimer,
 		Access: driver.AccessRemoteRead | driver.AccessRemoteWrite,
 		Path:   driver.Address{Port: 1, Global: true, GID: theirs.GID, SourceIndex: l.source.index},
@@ -274,8 +276,9 @@ func (l *Link) attributes(theirs *wire.Attach) driver.QPAttr {
 	}
 	if l.path.Transport == wire.RDMA {
 		attr.Path = fabric.Address(l.path.Local, l.path.Remote, config.TrafficClass, config.ServiceLevel)
+		attr.PKeyIndex, err = fabric.PKeyIndex(l.path.Local, l.path.Remote)
 	} else if l.lifeline.stream != nil {
 		attr.Path.GID = l.lifeline.stream.GID()
 	}
-	return attr
+	return attr, err
 }

@@ -98,6 +98,12 @@ func (p playedPD) Register(memory []byte, access driver.Access) (driver.MR, erro
 	return playedMR{region, p.nic, access}, nil
 }
 
+// Close starts the log afresh, which leaves out the trial that a NIC begins with.
+func (p playedPD) Close() error {
+	p.nic.note(func(l *nicLog) { *l = nicLog{} })
+	return p.PD.Close()
+}
+
 func (p playedPD) CreateSRQ(config driver.SRQConfig) (driver.SRQ, error) {
 	srq, err := p.PD.CreateSRQ(config)
 	if err != nil {

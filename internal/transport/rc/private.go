@@ -43,7 +43,10 @@ func (d *PrivateDomain) Connect(theirs *wire.Attach) (_ *wire.Attach, err error)
 		d.qp = nil
 		return nil, fmt.Errorf("create queue pair: %w", err)
 	}
-	attr := d.link.attributes(theirs)
+	attr, err := d.link.attributes(theirs)
+	if err != nil {
+		return nil, err
+	}
 	for state := driver.StateInit; state <= driver.StateRTS; state++ {
 		if err := driver.Advance(d.qp, driver.RC, state, attr); err != nil {
 			return nil, err

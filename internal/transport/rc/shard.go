@@ -38,7 +38,7 @@ func (t *Transport) NewShard(r *reactor.Reactor) *Shard {
 		owner: t, index: len(t.shards), reactor: r, contexts: map[*deviceContext]struct{}{},
 		plain: mem.NewPool(mem.PoolConfig{Access: driver.AccessLocalWrite}),
 	}
-	s.survey = fabric.NewSurvey(nics{s}, diagnose.Explain)
+	s.survey = fabric.NewSurvey(nics{s}, t.config.Addresses, diagnose.Explain)
 	t.shards = append(t.shards, s)
 	return s
 }
@@ -51,6 +51,7 @@ func (s *Shard) acquire(kind wire.Transport, name string) (*deviceContext, error
 	for c := range s.contexts {
 		if c.transport == kind && c.name == name && c.failure() == nil {
 			c.users.Add(1)
+			c.unused = 0
 			return c, nil
 		}
 	}
@@ -65,10 +66,27 @@ func (s *Shard) acquire(kind wire.Transport, name string) (*deviceContext, error
 
 // closeFailed closes the contexts that have failed and that nothing uses any more.
 func (s *Shard) closeFailed() {
+	s.closeWhere(func(c *deviceContext) bool { return c.failure() != nil })
+}
+
+// closeUnused closes the NICs that nothing has used for a while. The kernel cannot remove some devices while
+// they are open.
+func (s *Shard) closeUnused() {
+	s.closeWhere(func(c *deviceContext) bool {
+		if c.unused++; c.transport != wire.RDMA || c.unused < unusedTidyings {
+			return false
+		}
+		s.survey.Invalidate() // no event will tell of a change now
+		return true
+	})
+}
+
+// closeWhere asks about each context that has no user.
+func (s *Shard) closeWhere(due func(*deviceContext) bool) {
 	failures := map[string]error{}
 	s.mu.Lock()
 	for c := range s.contexts {
-		if c.failure() != nil && c.users.Load() == 0 {
+		if c.users.Load() == 0 && due(c) {
 			if err := s.closeContext(c); err != nil {
 				failures[c.name] = err
 			}
@@ -76,7 +94,7 @@ func (s *Shard) closeFailed() {
 	}
 	s.mu.Unlock()
 	for name, err := range failures { // the logger is the user's code, so it runs under no lock
-		s.owner.config.Logger.Warn("verbena: a failed device did not close", "device", name, "error", err)
+		s.owner.config.Logger.Warn("verbena: a device did not close", "device", name, "error", err)
 	}
 }
 
@@ -135,7 +153,10 @@ func (s *Shard) Register(region *mem.Region) (err error) {
 func (s *Shard) CatchUp() { s.eachContext(func(c *deviceContext) { c.queue.CatchUp() }) }
 
 // Tidy gives back what has been idle for a while. Call it every second or two.
-func (s *Shard) Tidy() { s.tidy(false) }
+func (s *Shard) Tidy() {
+	s.closeUnused()
+	s.tidy(false)
+}
 
 func (s *Shard) tidy(now bool) {
 	s.closeFailed()

@@ -33,6 +33,8 @@ const (
 	// slowTrim is how many rounds of tidying pass between trims of a fast NIC's pool, since memory
 	// that is given back costs a registration when the next burst comes.
 	slowTrim = 8
+	// unusedTidyings is how many rounds of tidying find a NIC without a link before it is closed.
+	unusedTidyings = 3
 )
 
 // Queues. The sizes of a NIC's are one short of a power of two, which mlx5 would double.

@@ -1,6 +1,7 @@
 package rc
 
 import (
+	"errors"
 	"net/netip"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -23,18 +24,30 @@ func (s *Shard) Candidates(selectors []fabric.Selector, local netip.Addr) ([]fab
 // InvalidateCandidates has the next call of Candidates query the devices again.
 func (s *Shard) InvalidateCandidates() { s.survey.Invalidate() }
 
-// CheckNIC says why the best RDMA device cannot carry a connection.
+// CheckNIC says why no RDMA device can carry a connection.
 func (s *Shard) CheckNIC(selectors []fabric.Selector) error {
 	candidates, err := s.Candidates(selectors, netip.Addr{})
-	if err != nil {
-		return err
+	tried := map[string]bool{}
+	for _, candidate := range candidates {
+		if tried[candidate.Device] {
+			continue
+		}
+		refusal := s.initNIC(candidate)
+		if refusal == nil {
+			return nil
+		}
+		tried[candidate.Device], err = true, errors.Join(err, refusal)
 	}
-	c, err := s.acquire(wire.RDMA, candidates[0].Device)
+	return err
+}
+
+func (s *Shard) initNIC(address fabric.Candidate) error {
+	c, err := s.acquire(wire.RDMA, address.Device)
 	if err != nil {
 		return err
 	}
 	defer c.release()
-	return c.init()
+	return c.init(address)
 }
 
 // nics lends a shard's RDMA devices to its survey.

@@ -10,6 +10,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -26,6 +27,7 @@ type Config struct {
 	Waiting                    completion.Waiting
 	PeerTimeout                time.Duration
 	TrafficClass, ServiceLevel uint8
+	Addresses                  fabric.Restriction
 	// These make a NIC play a lesser one.
 	NoSRQ, NoWindows, NoInline, StrictOrdering bool
 
@@ -45,6 +47,7 @@ type Transport struct {
 	kernelCalls chan struct{}
 	links       sync.WaitGroup
 	shards      []*Shard
+	defects     defects
 }
 
 // New returns a transport with no shards yet.

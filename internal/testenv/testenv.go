@@ -1,0 +1,48 @@
+// Package testenv reads the variables with which a test suite is run again on lesser NICs.
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/internal/driver/soft"
+)
+
+// Family is the one that VERBENA_TEST_FAMILY names, or nil. A suite then runs only on NICs that play it.
+// Family panics if there is no such family.
+func Family() *soft.Family {
+	name := os.Getenv("VERBENA_TEST_FAMILY")
+	for _, family := range soft.Families {
+		if family.Name == name {
+			return &family
+		}
+	}
+	if name != "" {
+		panic(fmt.Sprintf("VERBENA_TEST_FAMILY: there is no family %q", name))
+	}
+	return nil
+}
+
+// NewNIC returns the switchboard of a soft device that plays Family, if there is one.
+func NewNIC() *soft.Faults {
+	faults := new(soft.Faults)
+	if family := Family(); family != nil {
+		faults.Describe(family.Play)
+	}
+	return faults
+}
+
+var endpoints atomic.Uint32
+
+// Disable gives the Config.Disable of a test's next endpoint: own, and also VERBENA_TEST_DISABLE. With
+// VERBENA_TEST_ONE_END=1 only every second endpoint gets that, so that the two ends of a connection differ.
+func Disable(own string) string {
+	if os.Getenv("VERBENA_TEST_ONE_END") == "1" && endpoints.Add(1)%2 == 0 {
+		return own
+	}
+	if more := os.Getenv("VERBENA_TEST_DISABLE"); more != "" {
+		return own + "," + more
+	}
+	return own
+}
