@@ -168,7 +168,7 @@ func TestBatchTakenInPartCompletesThatPart(t *testing.T) {
 }
 
 func TestBatchThatDoesNotFitPostsNothing(t *testing.T) {
-	verbstest.Each(t, func(t *testing.T, h *host) {
+	verbstest.Everywhere(t, func(t *testing.T, h *host) {
 		a, b := h.Pair(&qp.Config{SendDepth: 2, RecvDepth: 2})
 		first, second := h.Posted(a.SendInline(nil)), h.Posted(a.SendInline(nil)) // they wait for receives
 		f, err := a.SendInline(nil)

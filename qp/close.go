@@ -24,7 +24,8 @@ func (q *QP) Close() error {
 // Requests in flight are flushed, windows are closed and multicast groups are left. No completion
 // of an old request can reach a new one.
 //
-// If that fails, the queue pair is closed, and the error says which step or queue was at fault.
+// If that fails, the queue pair is closed, and the error says which step or queue was at fault. On
+// Intel's NICs it always fails, with an error that matches errors.ErrUnsupported.
 func (q *QP) Reset() error {
 	if err := q.lock(); err != nil {
 		return err

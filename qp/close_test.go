@@ -22,7 +22,7 @@ import (
 )
 
 func TestClosingResolvesEveryFutureAndReturnsEveryBuffer(t *testing.T) {
-	verbstest.Each(t, func(t *testing.T, h *host) {
+	verbstest.Everywhere(t, func(t *testing.T, h *host) {
 		for _, closeIt := range []func(*qp.QP) error{(*qp.QP).Close, func(*qp.QP) error { return h.Device.Close() }} {
 			a, _ := h.Pair(nil) // the peer posts no receive
 			results := make(chan error, 300)

@@ -30,6 +30,7 @@ const (
 	defaultDepth      = 128
 	defaultSGE        = 4
 	defaultInline     = 64
+	maxStagedInline   = 512
 	defaultQKey       = 0x11111111
 	defaultAckTimeout = 250 * time.Millisecond
 )
@@ -50,7 +51,7 @@ type Config struct {
 	// SendSGE and RecvSGE are how many buffers one request can have: 4 by default.
 	SendSGE, RecvSGE int
 	// Inline is the most bytes that a post copies into the request itself: 64 by default, and none
-	// if negative.
+	// if negative. On a device whose inline sends do not work, they are copied to registered memory.
 	Inline int
 	// Classic posts through ibv_post_send, also on a device that has the ibv_wr_* interface.
 	// Flushes and atomic writes are then emulated.
@@ -129,16 +130,23 @@ func (c *Config) sizes(d *verbs.Device) (Limits, error) {
 	return limits, errors.Join(errs[:]...)
 }
 
-// create makes the device's queue pair. The default inline size shrinks to what the device allows,
-// and one that was asked for does not.
-func create(d *verbs.Device, config driver.QPConfig, inline int) (driver.QP, error) {
-	config.Caps.Inline = max(cmp.Or(inline, defaultInline), 0)
-	created, most, err := hardware.CreateQP(d.Domain().PD(), config)
+// create makes the device's queue pair, and gives its Inline limit. The default size shrinks to what
+// the device allows, and one that was asked for does not.
+func (p *pair) create(config driver.QPConfig) (_ driver.QP, inline int, err error) {
+	inline = max(cmp.Or(p.config.Inline, defaultInline), 0)
+	if !p.stagesInline {
+		config.Caps.Inline = inline
+	}
+	created, most, err := hardware.CreateQP(p.device.Domain().PD(), config)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	if _, err := d.Limit("Inline", max(inline, 0), 0, most); err != nil {
-		return nil, errors.Join(err, created.Close())
+	granted := created.Caps().Inline
+	if p.stagesInline {
+		most, granted = maxStagedInline, maxStagedInline
 	}
-	return created, nil
+	if _, err := p.device.Limit("Inline", max(p.config.Inline, 0), 0, most); err != nil {
+		return nil, 0, errors.Join(err, created.Close())
+	}
+	return created, min(inline, granted), nil
 }

@@ -67,7 +67,7 @@ func TestEachFutureGetsItsOwnErrorAndTheFirstCause(t *testing.T) {
 }
 
 func TestAnUnsignalledFailureIsNotLost(t *testing.T) {
-	verbstest.Each(t, func(t *testing.T, h *host) {
+	verbstest.Everywhere(t, func(t *testing.T, h *host) {
 		a, _ := h.Pair(&qp.Config{NoRNRRetry: true})
 		var last cq.Future
 		require.NoError(t, a.Batch(func(b *qp.Batch) error {
@@ -82,7 +82,7 @@ func TestAnUnsignalledFailureIsNotLost(t *testing.T) {
 }
 
 func TestAPeerThatIsGoneTimesOut(t *testing.T) {
-	verbstest.Each(t, func(t *testing.T, h *host) {
+	verbstest.Everywhere(t, func(t *testing.T, h *host) {
 		a, b := h.Pair(&qp.Config{AckTimeout: time.Millisecond})
 		require.NoError(t, b.Close())
 		failure := h.Failure(h.Posted(a.SendInline(nil)))

@@ -38,6 +38,12 @@ func eachPosting(t *testing.T, test func(t *testing.T, h *host, config *qp.Confi
 	}
 }
 
+// everyPosting is eachPosting, and runs test on each family too.
+func everyPosting(t *testing.T, test func(t *testing.T, h *host, config *qp.Config)) {
+	eachPosting(t, test)
+	verbstest.EachFamily(t, func(t *testing.T, h *host) { test(t, h, new(qp.Config)) })
+}
+
 // requireEcho shows that a connection works.
 func requireEcho(h *host, from, to *qp.QP) {
 	h.T.Helper()

@@ -4,6 +4,7 @@ package qp_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -19,8 +20,14 @@ import (
 )
 
 func TestOperationsOnBothKindsOfConnection(t *testing.T) {
-	eachPosting(t, func(t *testing.T, h *host, config *qp.Config) {
+	everyPosting(t, func(t *testing.T, h *host, config *qp.Config) {
 		for _, config.Type = range []qp.Type{qp.RC, qp.UC} {
+			if h.Quirks().Lacks(config.Type) {
+				_, err := qp.New(h.Device, config)
+				require.ErrorIs(t, err, errors.ErrUnsupported)
+				require.ErrorContains(t, err, "no unreliable connections")
+				continue
+			}
 			a, b := h.Pair(config)
 			for _, size := range []int{0, 1, 64, 65, 4097, 20000} {
 				in := h.Empty(size + 10)
@@ -52,7 +59,7 @@ func TestOperationsOnBothKindsOfConnection(t *testing.T) {
 }
 
 func TestOperationsGatherAndScatter(t *testing.T) {
-	eachPosting(t, func(t *testing.T, h *host, config *qp.Config) {
+	everyPosting(t, func(t *testing.T, h *host, config *qp.Config) {
 		a, b := h.Pair(config)
 		data := pattern(5000, 3)
 		parts := []qp.Option{qp.And(h.Empty(0)), qp.And(h.Buffer(data[10:3000])), qp.And(h.Buffer(data[3000:]))}
@@ -62,7 +69,7 @@ func TestOperationsGatherAndScatter(t *testing.T) {
 		assert.Equal(t, 5000, h.Wait(received).Length)
 		assert.Equal(t, data, slices.Concat(first.Bytes(), second.Bytes()))
 
-		_, remote := h.Region(5000, anyUse)
+		_, remote := h.Region(5000, anyUse&^buffer.RemoteAtomic)
 		first, second = h.Empty(1), h.Empty(4999)
 		h.Do(a.Write(h.Buffer(data[:10]), remote, parts...))
 		assert.Equal(t, 5000, h.Do(a.Read(first, remote, qp.And(second))).Length)
@@ -96,7 +103,7 @@ func TestOperationsAreAtomic(t *testing.T) {
 }
 
 func TestOperationsBehindAFenceSeeTheRead(t *testing.T) {
-	eachPosting(t, func(t *testing.T, h *host, config *qp.Config) {
+	everyPosting(t, func(t *testing.T, h *host, config *qp.Config) {
 		a, _ := h.Pair(config)
 		source, from := h.Region(50000, buffer.RemoteRead)
 		target, to := h.Region(50000, buffer.RemoteWrite)

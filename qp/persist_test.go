@@ -40,14 +40,14 @@ func requireCommit(h *host, q *qp.QP, memory []byte, remote buffer.Remote, place
 }
 
 func TestFlushAndAtomicWrite(t *testing.T) {
-	eachPosting(t, func(t *testing.T, h *host, config *qp.Config) {
+	everyPosting(t, func(t *testing.T, h *host, config *qp.Config) {
 		a, _ := h.Pair(config)
 		memory, remote := h.Region(4096, buffer.RemoteWrite|buffer.Persistent)
 		has, native := h.Device.Info().Capabilities.Has, a.Native(remote)
 		t.Logf("native: %+v", native)
 		assert.Equal(t, a.Extended() && has(device.FlushVisibility), native.Visibility)
 		assert.Equal(t, a.Extended() && has(device.AtomicWrite), native.AtomicWrite)
-		if os.Getenv("VERBENA_TEST_RDMA_CORE") != "" && !config.Classic {
+		if os.Getenv("VERBENA_TEST_RDMA_CORE") != "" && !config.Classic && h.Faults == nil {
 			assert.True(t, native.Visibility && native.AtomicWrite, "this rdma-core has both")
 		}
 		requireCommit(h, a, memory, remote, qp.Visibility)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/verbs"
 )
 
@@ -88,10 +89,13 @@ func (p *Pool) take() (*QP, error) {
 // on, and cannot reach the next user's connection.
 //
 // The queue pair is reset as by [QP.Reset], and destroyed if that fails or the pool is full or
-// closed.
+// closed. On a device that cannot reset one, a new queue pair takes its place.
 func (p *Pool) Put(q *QP) error {
 	if q == nil || q.pool != p {
 		return errors.New("the queue pair is not from this pool")
+	}
+	if q.device.Attr().Quirks.Has(driver.QuirkNoReset) {
+		return p.replace(q)
 	}
 	if err := q.lock(); err != nil {
 		return err
@@ -105,6 +109,22 @@ func (p *Pool) Put(q *QP) error {
 	}
 	if !p.keep(next) {
 		return q.destroy()
+	}
+	return nil
+}
+
+func (p *Pool) replace(q *QP) error {
+	if err := q.lock(); err != nil {
+		return err
+	}
+	err := q.destroy()
+	q.control.Unlock()
+	if err != nil || p.Idle() == p.size {
+		return err
+	}
+	// If none can be created, Get tries again and says why.
+	if next, _ := newQP(p.device, &p.config, p); next != nil && !p.keep(next) {
+		return next.Close()
 	}
 	return nil
 }

@@ -40,6 +40,8 @@ type pair struct {
 	pool     *Pool
 	child    *verbs.Child
 
+	stagesInline bool // inline bytes are copied to registered memory, since the device cannot take them
+
 	// The locks are taken in this order. Control is held round every change, which may block.
 	control sync.Mutex
 	recv    workQueue // has no slots if there is an SRQ
@@ -122,13 +124,11 @@ func (p *pair) build() (err error) {
 		}
 		config.SRQ = srq.raw
 	}
-	if p.raw, err = create(p.device, config, p.config.Inline); err != nil {
+	p.stagesInline = p.device.Attr().Quirks.Has(driver.QuirkNoInline)
+	if p.raw, p.limits.Inline, err = p.create(config); err != nil {
 		return err
 	}
 	p.number, p.extended = p.raw.Num(), p.raw.Extended()
-	if p.config.Inline >= 0 {
-		p.limits.Inline = min(p.raw.Caps().Inline, cmp.Or(p.config.Inline, defaultInline))
-	}
 	p.watch()
 	return p.prepare()
 }

@@ -116,9 +116,13 @@ func (d *draft) copyInline(data []byte) {
 	if d.err != nil {
 		return
 	}
-	if limit := d.qp.limits.Inline; len(data) > limit {
+	switch limit := d.qp.limits.Inline; {
+	case len(data) > limit:
 		d.check(fmt.Errorf("%d bytes are above the Inline limit of %d", len(data), limit))
-	} else if len(data) > 0 {
+	case len(data) == 0:
+	case d.qp.stagesInline:
+		copy(d.scratch(len(data)), data)
+	default:
 		d.inline = append(d.inline, data...)
 		d.wr.Data = d.inline[len(d.inline)-len(data):]
 		d.wr.Flags |= driver.Inline

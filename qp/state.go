@@ -90,7 +90,8 @@ var (
 // that were missing or surplus, or the GID that could not be reached. The move to StateRTR may
 // block while that GID is resolved.
 //
-// The move to StateError flushes every request. That to StateReset fails them, as [QP.Reset] does.
+// The move to StateError flushes every request. That to StateReset fails them, as [QP.Reset] does,
+// and like it is refused by Intel's NICs.
 func (q *QP) Modify(attr Attr, mask Mask) error {
 	if err := q.lock(); err != nil {
 		return err

@@ -94,7 +94,7 @@ func (d *Device) Attr() driver.DeviceAttr { return d.attr }
 // Domain is the protection domain, with the memory that is registered in it.
 func (d *Device) Domain() *mem.Domain { return d.domain }
 
-// Scratch has the few bytes that an atomic or an emulated operation needs.
+// Scratch has the few bytes that an atomic, an emulated operation or an emulated inline post needs.
 func (d *Device) Scratch() *mem.Pool { return d.scratch }
 
 // Fallback is why no real device was used, if the built-in one stands in for it.

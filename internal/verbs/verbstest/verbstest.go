@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/track"
@@ -43,6 +44,22 @@ func Each(t *testing.T, test func(*testing.T, *Host)) {
 		t.Run("real", func(t *testing.T) { test(t, Open(t, &device.Config{NoFallback: true})) })
 	}
 }
+
+// EachFamily runs test on the built-in device as it plays each family of NICs.
+func EachFamily(t *testing.T, test func(*testing.T, *Host)) {
+	for _, family := range soft.Families {
+		t.Run(family.Name, func(t *testing.T) { test(t, Faulty(t, family.Play)) })
+	}
+}
+
+// Everywhere is Each and EachFamily.
+func Everywhere(t *testing.T, test func(*testing.T, *Host)) {
+	Each(t, test)
+	EachFamily(t, test)
+}
+
+// Quirks are those of the device.
+func (h *Host) Quirks() driver.Quirk { return (*verbs.Device)(h.Device).Attr().Quirks }
 
 // Open opens a device.
 func Open(t *testing.T, config *device.Config) *Host {
