@@ -100,7 +100,9 @@ func NewServer(config *ServerConfig) (*Server, error) {
 		return nil, err
 	}
 	// A handler's panic never reaches the pool. Any other must not be swallowed with the lock held.
-	pool, err := ants.NewPool(settings.Workers, ants.WithPanicHandler(func(value any) { panic(value) }))
+	// The server counts its workers itself. A pool with a cap could make Submit miss a worker's exit.
+	const uncapped = -1
+	pool, err := ants.NewPool(uncapped, ants.WithPanicHandler(func(value any) { panic(value) }))
 	if err != nil {
 		return nil, fmt.Errorf("rpc: create the pool of workers: %w", err)
 	}

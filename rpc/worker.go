@@ -41,8 +41,7 @@ func (s *Server) unlockAndWake() {
 		s.workers++
 	}
 	s.mu.Unlock()
-	// Submit waits at most for a worker that has finished to rejoin the pool. It fails only after
-	// Close, which has dropped every call.
+	// Submit never waits. It fails only after Close, which has dropped every call.
 	if wake && s.pool.Submit(s.task) != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
