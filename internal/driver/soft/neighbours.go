@@ -16,6 +16,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/epoll"
+	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
 const (
@@ -72,8 +73,18 @@ func checkUser(socket int) error {
 	if err != nil {
 		return os.NewSyscallError("getsockopt", err)
 	}
-	if own := os.Geteuid(); int(peer.Uid) != own {
+	return admitUser(peer, os.Geteuid(), func() bool { return mem.InUserNamespace(true) })
+}
+
+// overflowUser is the id that the kernel gives to every user that a namespace does not map.
+const overflowUser = 65534
+
+func admitUser(peer *unix.Ucred, own int, inUserNamespace func() bool) error {
+	switch {
+	case int(peer.Uid) != own:
 		return fmt.Errorf("it belongs to user %d, and this process to user %d: %w", peer.Uid, own, syscall.EPERM)
+	case own == overflowUser && int(peer.Pid) != os.Getpid() && inUserNamespace():
+		return fmt.Errorf("user %d stands for any user outside this user namespace; run as another: %w", own, syscall.EPERM)
 	}
 	return nil
 }

@@ -225,6 +225,15 @@ func TestAnotherUserIsRefused(t *testing.T) {
 	roots.Empty(roots.dev.neighbours.greeting)
 }
 
+func TestTheOverflowUserIsNobodysOwnInAUserNamespace(t *testing.T) {
+	inside, outside := func() bool { return true }, func() bool { return false }
+	stranger, self := &unix.Ucred{Uid: overflowUser}, &unix.Ucred{Uid: overflowUser, Pid: int32(os.Getpid())}
+	require.ErrorIs(t, admitUser(stranger, overflowUser, inside), syscall.EPERM)
+	require.NoError(t, admitUser(stranger, overflowUser, outside))
+	require.NoError(t, admitUser(self, overflowUser, inside))
+	require.NoError(t, admitUser(&unix.Ucred{Uid: 1000}, 1000, inside))
+}
+
 func TestSharedMemoryThatCannotBeReservedFailsTheDial(t *testing.T) {
 	if os.Getenv(peerVariable) == "" {
 		output, err := peerCommand(t, "small files").CombinedOutput()
