@@ -39,7 +39,8 @@ func Explain(err error) error { return Host{}.Explain(err) }
 func (h Host) Explain(err error) error {
 	_, explained := errors.AsType[*Problem](err)
 	_, memlock := errors.AsType[*driver.MemlockError](err)
-	if err == nil || explained || memlock {
+	_, old := errors.AsType[*driver.OldLibraryError](err)
+	if err == nil || explained || memlock || old {
 		return err
 	}
 	problem := h.find(err)
