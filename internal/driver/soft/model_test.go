@@ -96,3 +96,19 @@ func TestPathMTULosesOnlyLargerPackets(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyBroadcomLosesTheSharedReceiveOfABrokenMessage(t *testing.T) {
+	for _, family := range Families[:2] {
+		faults := new(Faults)
+		faults.Describe(family.Play)
+		a, b := newNode(t, Options{}), newNode(t, Options{Faults: faults})
+		qa, qb := joinByRing(a, b)
+		b.postRecv(0, 4<<20)
+		a.post(qa, driver.SendWR{Op: driver.OpSend, SGEs: a.at(0, 4<<20)})
+		until(func() bool { return qb.(*qp).in.receive != nil }, b)
+		faults.FailQP(0)
+		settle(b)
+		b.Equal(family.Name == "broadcom", len(b.polled) == 0, family.Name)
+		b.Zero(b.srq.(*srq).queue.slots.used)
+	}
+}
