@@ -106,7 +106,7 @@ func (f *Faults) FailNth(call Call, n int) (fired func() bool) {
 }
 
 // Heal ends every fault, and cancels the failures that have not fired. What was held or stalled is
-// delivered. Connections that have failed stay so, and [Faults.PlayDevice] stays in force.
+// delivered. Connections that have failed stay so, and what is played stays in force.
 func (f *Faults) Heal() {
 	f.board.CancelFailures()
 	f.board.LimitMemlock(-1)
