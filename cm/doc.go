@@ -9,6 +9,9 @@
 // It needs librdmacm and an InfiniBand or RoCE device. The built-in device and iWARP are not
 // supported.
 //
+// Start the program as the user that it is to run as. After syscall.Setuid or its like, each thread
+// has credentials of its own, and the kernel refuses with EACCES all but those that opened the manager.
+//
 // # Private data
 //
 // Each step can carry a few bytes to the peer: see [MaxConnectData]. The transport pads them with
