@@ -177,6 +177,10 @@ func TestAnArenaThatManyPeersShareIsLockedOnceOrCounted(t *testing.T) {
 		grantTo(t, client, server, arena, AllowRead) // the first also registers the arena
 		before := ep.Stats().RegisteredBytes
 		grantTo(t, client, server, arena, AllowRead|AllowWrite)
+		if !usesWindows(ep) {
+			require.EqualValues(t, size, ep.Stats().RegisteredBytes-before, "each grant is a region of its own, and is counted")
+			return
+		}
 		require.Equal(t, before, ep.Stats().RegisteredBytes, "a grant of a whole region shares its registration")
 		grantTo(t, client, server, part, AllowRead)
 		if own := ep.Stats().RegisteredBytes - before; !realRDMA || own != 0 { // a NIC that checks a window's bounds shares that too

@@ -230,7 +230,11 @@ func TestGrantKeysDoNotComeRound(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, g.Revoke())
 		}
-		require.Equal(t, grants, spy.distinctBinds())
+		if usesWindows(server.ep) {
+			require.Equal(t, grants, spy.distinctBinds())
+		} else {
+			require.Zero(t, spy.distinctBinds(), "each grant is a region, whose key is the device's to choose")
+		}
 		require.NoError(t, client.Err())
 	})
 }
@@ -261,6 +265,9 @@ func TestAPeerOfVersion1IsGrantedOnlyWhatAWindowCanCover(t *testing.T) {
 		config.Transport, config.Disable, hooks.Of(&config).MaxVersion = RDMA, test.disable, wire.Version1
 		client, _ := pair(t, config)
 		_, err := client.Grant(t.Context(), whole(t, client.ep, mapMemory(t, test.size), test.readOnly), AllowRead)
+		if !usesWindows(client.ep) {
+			name = "has no memory windows"
+		}
 		require.ErrorContains(t, err, name)
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.NoError(t, client.Flush(testContext(t)))

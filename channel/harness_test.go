@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/hooks"
 	"github.com/verbena-rdma/verbena/internal/noise"
@@ -126,6 +127,11 @@ func eachQueuePair(t *testing.T, test func(t *testing.T, config Config)) {
 
 func onQueuePair(config Config) bool { return config.Transport == RDMA || hooks.Of(&config).SoftDevice }
 
+// usesWindows is false in a run that takes memory windows from the endpoint's NICs.
+func usesWindows(ep *Endpoint) bool {
+	return !ep.settings.disabled.windows && testenv.NIC().Capabilities.Has(driver.CapWindows)
+}
+
 func runOn(t *testing.T, name string, config Config, test func(t *testing.T, config Config)) {
 	t.Run(name, func(t *testing.T) {
 		checkResources(t)
@@ -163,10 +169,18 @@ func testContext(t *testing.T) context.Context {
 	return ctx
 }
 
+// lessen gives a config the NICs of a run that asks for lesser ones.
+func lessen(config Config) *Config {
+	config.Disable = testenv.Disable(config.Disable)
+	if set := hooks.Of(&config); family != nil && set.RDMA == nil {
+		set.RDMA = newNICs(1)
+	}
+	return &config
+}
+
 func open(t *testing.T, config Config) *Endpoint {
 	t.Helper()
-	config.Disable = testenv.Disable(config.Disable)
-	ep, err := Open(&config)
+	ep, err := Open(lessen(config))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = ep.Close() })
 	return ep

@@ -3,6 +3,7 @@
 package channel
 
 import (
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -160,4 +161,41 @@ func TestAGIDIndexThatNoPortHasIsRefused(t *testing.T) {
 	config.Transport, config.GIDIndex = RDMA, new(3)
 	_, err := Open(&config)
 	require.ErrorContains(t, err, "none has the GID index that is set")
+}
+
+func TestEachFamilyConnectsToEveryOther(t *testing.T) {
+	playedOnly(t)
+	checkResources(t)
+	endpoints, atomics := map[string]*Endpoint{}, map[string]bool{}
+	for _, family := range soft.Families {
+		var model soft.Model
+		family.Play(&model)
+		config, _ := simulatedCard(family.Name, family.Play)
+		config.Transport = RDMA
+		endpoints[family.Name], atomics[family.Name] = open(t, config), model.Attr.Capabilities.Has(driver.CapAtomics)
+	}
+	for to := range endpoints {
+		ln := listen(t, endpoints[to])
+		for from := range endpoints {
+			t.Run(from+" to "+to, func(t *testing.T) {
+				client, server := connect(t, endpoints[from], ln)
+				exchangeEverySize(t, client, server)
+				rights := AllowRead | AllowWrite
+				if atomics[to] {
+					rights |= AllowAtomic
+				}
+				local, remote, g := granted(t, client, server, rights)
+				awaiter(t)(client.Read(testContext(t), local, remote))
+				require.Equal(t, g.bytes(), local.Bytes())
+				if added, err := client.FetchAdd(testContext(t), remote.Slice(0, 8), 1); atomics[from] && atomics[to] {
+					awaiter(t)(added, err)
+				} else if atomics[to] {
+					require.ErrorIs(t, err, errors.ErrUnsupported)
+				} else {
+					require.Error(t, err)
+				}
+				require.NoError(t, errors.Join(client.Close(), server.Close()))
+			})
+		}
+	}
 }

@@ -32,7 +32,7 @@ const (
 // playRole is the main function of a second process, which is configured by its environment.
 func playRole(role string) int {
 	ctx := context.Background()
-	ep, err := Open(nil)
+	ep, err := Open(lessen(Config{}))
 	var c *Conn
 	if err == nil {
 		c, err = ep.Dial(ctx, os.Getenv(addressVariable))
@@ -256,8 +256,8 @@ func deviceMappings(t *testing.T) (found []string) {
 	return found
 }
 
-func kernelResources(t *testing.T) string {
-	out, err := exec.Command("rdma", "resource", "show").CombinedOutput()
+func kernelResources(t *testing.T, kind ...string) string {
+	out, err := exec.Command("rdma", append([]string{"resource", "show"}, kind...)...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return string(out)
 }
@@ -266,7 +266,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	eachSingleLink(t, func(t *testing.T, config Config) {
 		fds, mappings := countFDs(t), deviceMappings(t)
 		var idle string
-		if config.Transport == RDMA {
+		if realRDMA {
 			idle = kernelResources(t)
 		}
 		a, b := open(t, config), open(t, config)
@@ -281,8 +281,15 @@ func TestCloseLeavesNothing(t *testing.T) {
 		require.NoError(t, err)
 		_, err = server.Grant(t.Context(), held, AllowRead)
 		require.NoError(t, err)
-		if config.Transport == RDMA {
+		if realRDMA {
 			require.NotEqual(t, idle, kernelResources(t))
+			shared := 0
+			for _, ep := range []*Endpoint{a, b} {
+				if !ep.settings.disabled.srq {
+					shared++
+				}
+			}
+			require.Equal(t, shared, strings.Count(kernelResources(t, "srq"), "srqn "), "shared receive queues")
 		}
 
 		require.NoError(t, a.Close())
@@ -296,7 +303,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		goleak.VerifyNone(t)
 		require.Equal(t, fds, countFDs(t))
 		require.Equal(t, mappings, deviceMappings(t))
-		if config.Transport == RDMA {
+		if realRDMA {
 			require.Equal(t, idle, kernelResources(t))
 		}
 	})

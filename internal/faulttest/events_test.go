@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/testenv"
 )
 
 func TestADeviceEventEndsItsConnectionsAndNoOthers(t *testing.T) {
@@ -126,6 +127,7 @@ func TestEachFailedOperationGetsItsOwnErrorAndTheFirstCause(t *testing.T) {
 		client, server := connect(t, a, b)
 		remote, local := share(t, server, client, 1, 4096), hold(t, client, 0, 4096)
 		ctx := bounded(t)
+		series{20, []int{5000}}.exchange(t, client, server) // the messages below need frame credit
 		received := async(func() error { return receive(ctx, client, 0, 0) })
 
 		b.faults.StallLink()
@@ -138,10 +140,12 @@ func TestEachFailedOperationGetsItsOwnErrorAndTheFirstCause(t *testing.T) {
 		// The device fills the undefined fields of these completions with junk.
 		for i, op := range []driver.Op{driver.OpRead, driver.OpWrite, driver.OpFetchAdd} {
 			_, err := futures[i].Wait(ctx)
-			var failure *cq.Error
-			require.ErrorAs(t, err, &failure)
-			require.Equal(t, op, failure.Op)
 			require.ErrorIs(t, err, errInjected)
+			if testenv.NIC().Capabilities.Has(driver.CapWindows) { // if not, they are on another queue pair than the one that failed
+				var failure *cq.Error
+				require.ErrorAs(t, err, &failure)
+				require.Equal(t, op, failure.Op)
+			}
 		}
 		require.ErrorIs(t, <-received, errInjected)
 		require.ErrorIs(t, ending(t, client), errInjected)

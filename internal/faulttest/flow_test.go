@@ -95,8 +95,9 @@ func TestAPausedReceiverCausesNoRetryStorm(t *testing.T) {
 
 func TestFlushingEveryConnectionOverrunsNoSharedQueue(t *testing.T) {
 	each(t, softMedia, func(t *testing.T, m medium) {
-		a, b := m.open(t, setup{model: func(model *soft.Model) { model.Attr.MaxCQEntries = 32 }}), m.open(t, setup{})
 		clients := make([]*channel.Conn, 24)
+		entries := 32 + 2*len(clients)*idleReceives()
+		a, b := m.open(t, setup{model: func(model *soft.Model) { model.Attr.MaxCQEntries = entries }}), m.open(t, setup{})
 		for i := range clients {
 			clients[i], _ = connect(t, a, b)
 		}

@@ -114,6 +114,14 @@ func ofFamily(media []medium) []medium {
 	return slices.DeleteFunc(slices.Clone(media), func(m medium) bool { return testenv.Family() != nil && m != simulatedCard })
 }
 
+// idleReceives is how many receives of 4 KiB each connection has on the played NIC.
+func idleReceives() int {
+	if testenv.OwnReceives() {
+		return 4
+	}
+	return 0
+}
+
 func each(t *testing.T, media []medium, test func(t *testing.T, m medium)) {
 	for _, m := range ofFamily(media) {
 		t.Run(m.name, func(t *testing.T) {
@@ -182,6 +190,11 @@ func (m medium) configure(s setup) (*channel.Config, *soft.Faults) {
 	s.Disable = testenv.Disable(s.Disable)
 	if s.model != nil {
 		faults.Describe(s.model)
+		faults.Describe(func(m *soft.Model) { // no edit gives a shared receive queue to a family that has none
+			if m.Attr.MaxSRQSGE == 0 {
+				m.Attr.MaxSRQDepth = 0
+			}
+		})
 	}
 	set := hooks.Of(&s.Config)
 	s.Transport, *set = cmp.Or(s.Transport, m.transport), hooks.Set{Start: s.start}

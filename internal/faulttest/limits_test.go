@@ -172,11 +172,13 @@ func TestSharedMemoryThatCannotBeReservedIsAnErrorAndNoSignal(t *testing.T) {
 
 func TestConnectionsPinLittleAndStopAtTheLimit(t *testing.T) {
 	each(t, []medium{simulatedCard}, func(t *testing.T, m medium) {
-		const pool, perConn = 2 << 20, 16 << 10
-		a, b := m.open(t, setup{Config: channel.Config{MaxPinned: pool}}), m.open(t, setup{})
+		const perConn = 16 << 10
+		conns := rounds(150, 1000)
+		pool := int64(2<<20 + conns*idleReceives()*4<<10)
+		a, b := m.open(t, setup{Config: channel.Config{MaxPinned: int(pool)}}), m.open(t, setup{})
 		locked := func() int64 { return a.faults.Counts().LockedBytes }
 		client, server := connect(t, a, b)
-		base, conns := locked(), rounds(150, 1000)
+		base := locked()
 		for range conns {
 			connect(t, a, b)
 		}

@@ -23,14 +23,17 @@ import (
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
-// drawSetup favours the smallest windows and queues.
-func drawSetup(t *rapid.T, side string) setup {
+// drawSetup favours the smallest windows and queues. Those are larger where an end may have receives of its own.
+func drawSetup(t *rapid.T, side string, ownReceives bool) setup {
 	pick := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, side+" "+label) }
 	config := channel.Config{
 		Window: pick("window", 1024, 0, 100_000), MaxPinned: pick("pinned", 1<<20, 0),
 		Spin: time.Duration(pick("spin", int(channel.NoSpin), 0)), PeerTimeout: time.Hour, Linger: hang / 2,
 	}
 	depth, slots, entries := pick("depth", 2, 4, 128), pick("slots", 2, 64), pick("entries", 4, 16, 8192)
+	if ownReceives {
+		depth, slots, entries = max(depth, 4), slots*pick("shared", 0, 1), max(entries, 16)
+	}
 	inline, sges := pick("inline", 0, 512), pick("SGEs", 1, 8)
 	lacks := driver.Capability(pick("lacks", 0, int(driver.CapWindowBounds|driver.CapPipelinedBinds), int(driver.CapWindowBounds|driver.CapWindows)))
 	return setup{Config: config, start: math.MaxUint32 - 8, model: func(model *soft.Model) {
@@ -56,8 +59,9 @@ func TestAnyInterleavingKeepsTheProtocol(test *testing.T) {
 	checkLeaks(test)
 	rapid.Check(test, func(draws *rapid.T) {
 		t := witness{draws, test}
-		m := rapid.SampledFrom(anyMedia()).Draw(draws, "medium")
-		a, b := m.open(t, drawSetup(draws, "client")), m.open(t, drawSetup(draws, "server"))
+		m := rapid.SampledFrom(ofFamily(anyMedia())).Draw(draws, "medium")
+		own := rapid.Bool().Draw(draws, "own receives") || idleReceives() > 0
+		a, b := m.open(t, drawSetup(draws, "client", own)), m.open(t, drawSetup(draws, "server", own))
 		for range 2 { // the second finds what the first left in the shared queues
 			client, server := connect(t, a, b)
 			requireNoFailure(t, playBoth(t, [2]script{anyScript.Draw(draws, "client"), anyScript.Draw(draws, "server")}, client, server))

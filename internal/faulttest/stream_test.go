@@ -84,8 +84,9 @@ func TestCloseAfterATimeoutLeavesDeliveryToTheBackground(t *testing.T) {
 	each(t, softMedia, func(t *testing.T, m medium) {
 		from := m.network(t, patient)
 		client, server := connectStreams(t, from, m.network(t, patient))
+		const size = 4000 // a peer without a shared receive queue has room for this from the start
 		from.node.faults.StallLink()
-		_, err := client.Write(noise.Bytes(1, 5000))
+		_, err := client.Write(noise.Bytes(1, size))
 		require.NoError(t, errors.Join(err, client.SetReadDeadline(time.Now())))
 		_, err = client.Read(make([]byte, 1))
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -95,7 +96,7 @@ func TestCloseAfterATimeoutLeavesDeliveryToTheBackground(t *testing.T) {
 		from.node.faults.RestoreLink()
 		got, err := io.ReadAll(server)
 		require.NoError(t, err)
-		requireBytes(t, got, 1, 5000)
+		requireBytes(t, got, 1, size)
 		require.NoError(t, from.node.Shutdown(bounded(t)), "which waits until no connection is left")
 	})
 }

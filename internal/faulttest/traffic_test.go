@@ -119,12 +119,20 @@ func requireLoss(t tester, err error) {
 	require.NotErrorIs(t, err, io.EOF)
 }
 
-// share grants n bytes of the owner's to its peer.
+// share grants n bytes of the owner's to its peer, which reads one of them. Without memory windows, the first
+// operation needs a round trip to make its queue pair.
 func share(t tester, owner, peer *channel.Conn, seed, n int) channel.Remote {
 	t.Helper()
 	grant, err := owner.Grant(bounded(t), hold(t, owner, seed, n), channel.AllowRead|channel.AllowWrite|channel.AllowAtomic)
 	require.NoError(t, err)
 	remote, err := peer.OpenGrant(bounded(t), grant.Token())
+	require.NoError(t, err)
+	local, err := peer.Alloc(bounded(t), 1)
+	require.NoError(t, err)
+	defer local.Release()
+	read, err := peer.Read(bounded(t), local, remote.Slice(0, 1))
+	require.NoError(t, err)
+	_, err = read.Wait(bounded(t))
 	require.NoError(t, err)
 	return remote
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 )
 
@@ -24,13 +25,32 @@ func Family() *soft.Family {
 	return nil
 }
 
-// NewNIC returns the switchboard of a soft device that plays Family, if there is one.
+// NewNIC returns the switchboard of a soft device that plays Family, if there is one. It keeps its atomic
+// operations in any family, since tests use those to see the order of others.
 func NewNIC() *soft.Faults {
 	faults := new(soft.Faults)
 	if family := Family(); family != nil {
-		faults.Describe(family.Play)
+		faults.Describe(func(m *soft.Model) {
+			family.Play(m)
+			m.Attr.Capabilities |= driver.CapAtomics
+		})
 	}
 	return faults
+}
+
+// NIC describes the device that NewNIC plays.
+func NIC() driver.DeviceAttr {
+	device, err := soft.Open(soft.Options{NoListen: true, Faults: NewNIC()})
+	if err != nil {
+		panic(err)
+	}
+	defer device.Close()
+	return device.Attr()
+}
+
+// OwnReceives reports whether Family gives each connection receives of its own.
+func OwnReceives() bool {
+	return NIC().MaxSRQDepth == 0 || NIC().Quirks.Has(driver.QuirkLosesSRQReceives)
 }
 
 var endpoints atomic.Uint32

@@ -83,14 +83,24 @@ func (o *ownReceives) lend(block *mem.Block, size int) bool {
 	if o.isBorrowed(block) {
 		return o.stock.lend(size)
 	}
+	pool := o.stock.memory.pinned
 	if size < o.blockSize/maxLentWaste {
-		return false
+		if _, inUse := pool.TakeIdleBlocks(o.blockSize, nil); !o.credited || inUse-o.stock.short >= lendLimit(size, o.stock.capacity) {
+			return false
+		}
 	}
-	replacement, err := o.stock.memory.pinned.TryGet(o.blockSize)
+	replacement, err := pool.TryGet(o.blockSize)
 	if err == nil {
 		o.spare = append(o.spare, replacement)
 	}
 	return err == nil
+}
+
+// own counts blocks that the link has gained, or lost.
+func (o *ownReceives) own(n int) {
+	if o.owned += n; o.credited {
+		o.stock.short += n
+	}
 }
 
 // recycle keeps a block, whose bytes stay as they are until the next refill.
@@ -158,7 +168,7 @@ func (o *ownReceives) resize() {
 	for last := len(o.spare) - 1; last >= 0 && o.owned > keep; last-- {
 		o.spare[last].Unref()
 		o.spare[last], o.spare = nil, o.spare[:last]
-		o.owned--
+		o.own(-1)
 	}
 }
 
@@ -170,7 +180,7 @@ func (o *ownReceives) postOwn(n int) {
 			o.spare[last], o.spare = nil, o.spare[:last]
 		} else if block, err := o.stock.memory.pinned.TryGet(o.blockSize); err == nil {
 			o.add(block)
-			o.owned++
+			o.own(1)
 		} else {
 			return
 		}
@@ -267,6 +277,7 @@ func (o *ownReceives) close(destroyed bool) {
 	for _, block := range o.spare {
 		block.Unref()
 	}
-	o.spare, o.owned = nil, 0
+	o.spare = nil
+	o.own(-o.owned)
 	o.stock.leave(o)
 }

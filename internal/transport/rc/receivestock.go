@@ -29,6 +29,7 @@ type receiveStock struct {
 	free  []*mem.Block
 	owned int // free or posted
 	lent  int // blocks that readers hold, or a few more
+	short int // blocks that links have for short receives
 
 	entries, freeEntries int
 	requests             receiveRequests
@@ -78,7 +79,8 @@ func (s *receiveStock) join(o *ownReceives) error {
 		o.close(true)
 		return fmt.Errorf("receive slots: %w", err)
 	}
-	o.owned, o.target, o.entries = idleReceives, idleReceives, idleReceives
+	o.own(idleReceives)
+	o.target, o.entries = idleReceives, idleReceives
 	s.links[o] = struct{}{}
 	s.freeEntries -= idleReceives
 	return nil

@@ -28,6 +28,9 @@ const (
 	// The staging reserve has between this many slots, and the staging ring half as many bytes.
 	minStagingSlots, maxStagingSlots = 2, 8
 
+	// A message whose block is at most maxLentWaste times as long always keeps it.
+	maxLentWaste = 4
+
 	// A pin for one extent is at most maxExtentPin, and is not worth trying below minExtentPin.
 	maxExtentPin, minExtentPin = 4 << 20, 32 << 10
 	// slowTrim is how many rounds of tidying pass between trims of a fast NIC's pool, since memory
@@ -86,10 +89,9 @@ const (
 	ownDepth, fastOwnDepth = 64, 127
 	// maxUncreditedReceives is low, because a peer without frame credit cannot be asked to use them up.
 	maxUncreditedReceives = 16
-	// A message keeps a link's own block only if that is at most maxLentWaste times as long.
-	maxLentWaste = 16
-	// ownCQ has entries for the receives of 30,000 idle links, and as many for sends.
-	ownCQ = 1<<18 - 1
+	// Half of a completion queue is for receives, which is enough for 1,023 idle links in a small one. With
+	// room to pin a larger one it serves 4,095, and on a fast NIC 16,383.
+	ownCQ, fastOwnCQ = 1<<15 - 1, 1<<17 - 1
 	// One in signalShare of a link's send slots is for signals, up to maxSignalSlots.
 	signalShare, maxSignalSlots = 8, 8
 	// flushWait bounds the wait for a stopped queue pair's receives, which a failed device never completes.
@@ -119,7 +121,7 @@ const (
 // lendLimit is how many receive slots may be with readers for a message of this size to keep its own.
 // Beyond that it is copied, so that short messages which are held waste a bounded amount of memory.
 func lendLimit(size, slotCapacity int) int {
-	if size >= slotSize/4 {
+	if size >= slotSize/maxLentWaste {
 		return math.MaxInt
 	}
 	return min(8+size/32, slotCapacity)
@@ -174,9 +176,8 @@ func sizesFor(kind wire.Transport, attr driver.DeviceAttr, gbps float64, pinned,
 
 func (s *sizes) fitOwnReceives(attr driver.DeviceAttr, frames int) {
 	if s.ownDepth = ownDepth; s.fast {
-		s.ownDepth = fastOwnDepth
-	}
-	if s.pinned >= roomyPinned {
+		s.ownDepth, s.cqEntries = fastOwnDepth, fastOwnCQ
+	} else if s.pinned >= roomyPinned {
 		s.cqEntries = max(s.cqEntries, ownCQ)
 	}
 	s.cqEntries, s.ownDepth = min(s.cqEntries, attr.MaxCQEntries), min(s.ownDepth, attr.MaxQPDepth)
