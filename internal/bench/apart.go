@@ -31,7 +31,7 @@ func (s *Session) spawnIdlePeers(ctx context.Context) error {
 		return s.explain(ctx, err)
 	}
 	for range s.job.Idle {
-		peer, err := spawn(ctx, roleIdlePeer, peerVariable+"="+string(text))
+		peer, err := Spawn(ctx, roleIdlePeer, peerVariable+"="+string(text))
 		if err != nil {
 			return s.explain(ctx, err)
 		}

@@ -31,6 +31,7 @@ const (
 	stepUsage     step = "usage"     // read the counters
 	stepFootprint step = "footprint" // read what the process holds
 	stepClose     step = "close"     // close, along with the client
+	stepBorrow    step = "borrow"    // in place of stepOpen: hand the connection to Server.Lend
 )
 
 type request struct {
@@ -47,7 +48,7 @@ type reply struct {
 	Footprint Footprint `json:"footprint,omitzero"`
 }
 
-var errStranger = errors.New(`the other end is not "verbena bench" or "verbena doctor" of this version`)
+var errStranger = errors.New(`the other end is not "verbena bench", "verbena doctor" or "verbena selftest" of this version`)
 
 // A control is the connection on which a job is arranged.
 type control struct {

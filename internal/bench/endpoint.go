@@ -10,7 +10,8 @@ import (
 	"github.com/verbena-rdma/verbena/internal/hooks"
 )
 
-func (s Settings) config() *channel.Config {
+// Config is the configuration of an endpoint with these settings.
+func (s Settings) Config() *channel.Config {
 	config := &channel.Config{
 		Transport: channel.Transport(s.Transport), Devices: s.Device, BusyPoll: s.BusyPoll,
 		TrafficClass: s.TrafficClass, ServiceLevel: s.ServiceLevel,
@@ -26,7 +27,7 @@ func (s Settings) config() *channel.Config {
 
 // CheckSettings says why no endpoint opens with the settings and the environment.
 func CheckSettings(s Settings) error {
-	ep, err := channel.Open(s.config())
+	ep, err := channel.Open(s.Config())
 	if err != nil {
 		return err
 	}
@@ -42,7 +43,7 @@ type endpoint struct {
 }
 
 func openEndpoint(job Job) (carrier, error) {
-	ep, err := channel.Open(job.Settings.config())
+	ep, err := channel.Open(job.Settings.Config())
 	if err != nil {
 		return nil, err
 	}

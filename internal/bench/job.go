@@ -59,7 +59,7 @@ type Settings struct {
 	BusyPoll     bool           `json:"busy_poll,omitempty"`
 	TrafficClass uint8          `json:"traffic_class,omitempty"`
 	ServiceLevel uint8          `json:"service_level,omitempty"`
-	// Hooks are for the doctor, and apply only to the client. No benchmark sets them.
+	// Hooks are for the doctor and for tests, and each end has its own. No benchmark sets them.
 	Hooks *hooks.Set `json:"-"`
 }
 

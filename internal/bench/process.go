@@ -29,10 +29,9 @@ type Process struct {
 	stdin   io.Closer
 }
 
-// Spawn starts a second process in a role. The program's main must call Assume first.
-func Spawn(ctx context.Context, role string) (*Process, error) { return spawn(ctx, role) }
-
-func spawn(ctx context.Context, role string, env ...string) (*Process, error) {
+// Spawn starts a second process in a role, with env added to its environment. The program's main
+// must call Assume first.
+func Spawn(ctx context.Context, role string, env ...string) (*Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("start a second process: %w", err)

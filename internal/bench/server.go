@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/verbena-rdma/verbena/internal/hooks"
 )
 
 // maxWaiting bounds the clients that are connected at once.
@@ -23,6 +25,11 @@ type Server struct {
 	NextPort bool
 	// Report, if not nil, is told how each job ended. Calls do not overlap.
 	Report func(client net.Addr, job Job, err error)
+	// Lend, if not nil, serves a client of Borrow, in its turn among the jobs. Any further
+	// connections belong on the address next, whose port may be 0.
+	Lend func(ctx context.Context, conn net.Conn, next netip.AddrPort)
+	// Hooks are the server's own Settings.Hooks.
+	Hooks *hooks.Set
 }
 
 // Serve accepts clients until ctx ends. It closes the listener, and waits for the job in progress
@@ -63,7 +70,7 @@ func (s Server) serveClient(ctx context.Context, c control, turn chan struct{}) 
 	_ = c.SetDeadline(time.Now().Add(patience))
 	first, err := c.request()
 	if err == nil {
-		err = first.Job.Validate()
+		err = s.admit(first)
 	}
 	if err != nil {
 		_ = c.tell(reply{}, err)
@@ -79,13 +86,27 @@ func (s Server) serveClient(ctx context.Context, c control, turn chan struct{}) 
 		_ = c.tell(reply{}, errors.New("another client's job is running"))
 		return
 	}
+	if first.Step == stepBorrow {
+		s.lend(ctx, c)
+		return
+	}
 	job := first.Job
-	job.Settings.Device = s.Device
+	job.Settings.Device, job.Settings.Hooks = s.Device, s.Hooks
 	err = s.run(ctx, c, job)
 	if s.Report != nil {
 		s.Report(c.RemoteAddr(), job, err)
 	}
 	_ = c.tell(reply{}, err)
+}
+
+func (s Server) admit(first request) error {
+	switch {
+	case first.Step != stepBorrow:
+		return first.Job.Validate()
+	case s.Lend == nil:
+		return errors.New(`this listener only measures: start "verbena selftest -listen" in its place`)
+	}
+	return nil
 }
 
 // run returns without having answered the latest request, which its result answers.
@@ -142,17 +163,22 @@ func (s Server) run(ctx context.Context, c control, job Job) (err error) {
 	}
 }
 
-// listen uses the address by which the client came.
-func (s Server) listen(c carrier, control net.Addr) (port int, err error) {
+// next is where a client's further connections go. It has the address by which the client came.
+func (s Server) next(control net.Addr) (netip.AddrPort, error) {
 	local, err := netip.ParseAddrPort(control.String())
+	var port uint16
+	if s.NextPort {
+		port = local.Port() + 1
+	}
+	return netip.AddrPortFrom(local.Addr(), port), err
+}
+
+func (s Server) listen(c carrier, control net.Addr) (port int, err error) {
+	next, err := s.next(control)
 	if err != nil {
 		return 0, err
 	}
-	var next uint16
-	if s.NextPort {
-		next = local.Port() + 1
-	}
-	addr, err := c.listen(netip.AddrPortFrom(local.Addr(), next).String())
+	addr, err := c.listen(next.String())
 	if err != nil {
 		return 0, err
 	}
