@@ -80,7 +80,7 @@ func declareBench(flags *flag.FlagSet) action {
 		case err != nil:
 			return err
 		case b.listen != "":
-			return serve(ctx, c, b.peerFlags)
+			return serve(ctx, c, b.peerFlags, bench.Server{})
 		}
 		return b.run(ctx, c, server)
 	}
@@ -174,6 +174,7 @@ func (b *benchFlags) fillFromEnvironment() error {
 	if spin, err := time.ParseDuration(strings.TrimSpace(os.Getenv("VERBENA_SPIN"))); err == nil && b.settings.Spin == nil {
 		b.settings.Spin = &spin
 	}
+	b.settings.TrafficClass, b.settings.ServiceLevel = b.settings.Marks()
 	return nil
 }
 

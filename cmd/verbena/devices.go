@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/internal/bench"
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
@@ -143,10 +145,10 @@ func queryPort(dev driver.Device, host diagnose.Host, n uint8, from netip.Addr) 
 	}
 	p := portInfo{n, a.State.String(), a.LinkLayer.String(), a.Gbps, a.MTU, a.MaxMTU, a.LID, []gidInfo{}, ""}
 	name := dev.Attr().Name
-	offered, err := fabric.Candidates(dev, []fabric.Selector{{Device: name, Port: n}}, from)
+	offered, err := bench.Offers(dev, []fabric.Selector{{Device: name, Port: n}}, from)
 	if err != nil {
 		p.Unusable = err.Error()
-		if problem := host.Port(name, n); problem != nil {
+		if problem := cmp.Or(diagnose.Unsupported(dev.Attr()), host.Port(name, n)); problem != nil {
 			p.Unusable = problem.Error()
 		}
 	}

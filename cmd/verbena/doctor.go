@@ -89,7 +89,7 @@ func declareDoctor(flags *flag.FlagSet) action {
 		}
 		switch {
 		case p.listen != "":
-			return serve(ctx, c, p)
+			return serve(ctx, c, p, bench.Server{})
 		case slices.ContainsFunc(d.Findings, func(f finding) bool { return f.Status == failed }):
 			return errUnhealthy
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/internal/bench"
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
@@ -33,9 +34,12 @@ func (d *doctor) checkSetUp() (usable []fabric.Selector) {
 	haveLibrary := !errors.Is(listErr, driver.ErrNoLibrary)
 	if haveLibrary {
 		d.pass("library", "libibverbs loads")
+	} else if old, ok := errors.AsType[*driver.OldLibraryError](listErr); ok {
+		cause, remedy := splitRemedy(old)
+		d.Findings = append(d.Findings, finding{"library", failed, "refused: " + cause, remedy})
 	} else {
 		problem := d.host.Library()
-		problem.Cause += fmt.Sprintf(" (%v)", listErr) // it may be there, and too old or damaged
+		problem.Cause += fmt.Sprintf(" (%v)", listErr) // it may be there, and damaged
 		d.fault("library", problem, "")
 	}
 	if problem := d.host.Kernel(); problem != nil {
@@ -81,6 +85,10 @@ func (d *doctor) checkDevice(name string, selectors []fabric.Selector) (usable [
 	}
 	defer dev.Close()
 	d.pass("provider", "libibverbs opens %s", name)
+	if problem := diagnose.Unsupported(dev.Attr()); problem != nil {
+		d.fault("card", problem, "")
+		return nil
+	}
 	for i := range dev.Attr().Ports {
 		port := fabric.Selector{Device: name, Port: uint8(i + 1)}
 		if fabric.Selected(selectors, name, port.Port) && d.checkPort(dev, port) {
@@ -97,10 +105,10 @@ func (d *doctor) checkPort(dev driver.Device, port fabric.Selector) (usable bool
 	}
 	d.pass("port", "port %d of %s is active", port.Port, port.Device)
 	addAddress := fmt.Sprintf(`run "sudo ip addr add ADDRESS/PREFIX dev %s"`, d.host.Interface(port.Device, port.Port))
-	offered, err := fabric.Candidates(dev, []fabric.Selector{port}, netip.Addr{})
+	offered, err := bench.Offers(dev, []fabric.Selector{port}, netip.Addr{})
 	switch {
-	case err != nil && dev.Attr().IWARP:
-		d.fault("GID", err, "put the card in RoCE mode if it has one, or use package cm")
+	case err != nil && os.Getenv("VERBENA_GID_INDEX")+os.Getenv("VERBENA_PKEY") != "":
+		d.fault("GID", err, `compare VERBENA_GID_INDEX and VERBENA_PKEY with what "verbena devices" lists, or unset them`)
 	case err != nil:
 		d.fault("GID", err, addAddress)
 	case offered[0].LinkLayer == driver.LinkEthernet && offered[0].GID.Addr().IsLinkLocalUnicast():
@@ -128,7 +136,8 @@ func (d *doctor) checkMemlock(limit uint64, limited bool) {
 	d.Findings = append(d.Findings, f)
 }
 
-func splitRemedy(err *driver.MemlockError) (cause, remedy string) {
+// splitRemedy parts an error whose text ends with its remedy.
+func splitRemedy(err error) (cause, remedy string) {
 	cause, remedy, _ = strings.Cut(err.Error(), "; ")
 	return cause, remedy
 }

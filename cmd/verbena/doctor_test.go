@@ -4,12 +4,15 @@ package main
 
 import (
 	"errors"
+	"net/netip"
+	"os"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/internal/diagnose"
+	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/fabric"
 )
 
@@ -86,6 +89,70 @@ func TestAPortThatIsDownIsAFaultOnlyIfNoOtherServes(t *testing.T) {
 		require.Contains(t, d.find(t, "port").Remedy, "ip link set ens1d1 up")
 		require.Equal(t, want == warned, slices.Equal(usable, []fabric.Selector{{Device: "mlx5_0", Port: 1}}))
 	}
+}
+
+// mixedCards has describedCard, and one before it of another kind.
+type mixedCards struct {
+	describedCard
+	other driver.DeviceAttr
+}
+
+type otherCard struct {
+	describedCard
+	attr driver.DeviceAttr
+}
+
+func (c otherCard) Attr() driver.DeviceAttr { return c.attr }
+
+func (m mixedCards) List() ([]string, error) { return []string{m.other.Name, "mlx5_0"}, nil }
+
+func (m mixedCards) Open(name string) (driver.Device, error) {
+	if name == m.other.Name {
+		return otherCard{attr: m.other}, nil
+	}
+	return m.describedCard, nil
+}
+
+func TestAnUnsupportedCardIsNamedAndHidesNoOther(t *testing.T) {
+	for want, other := range map[string]driver.DeviceAttr{
+		"iWARP is not supported": {Name: "cxgb4_0", Ports: 1, IWARP: true},
+		"EFA is not supported":   {Name: "efa_0", Ports: 1, Provider: "efa", Quirks: driver.QuirkNoRC},
+	} {
+		cards, host := mixedCards{other: other}, describedHost(t)
+		require.NoError(t, os.Mkdir(host.Root+"/sys/class/infiniband/"+other.Name, 0o755))
+		require.Contains(t, listDevices(cards, host, netip.Addr{}).Devices[0].Ports[0].Unusable, want)
+		for device, outcome := range map[string]status{"": warned, other.Name: failed} {
+			d := doctor{driver: cards, host: host}
+			d.settings.Device = device
+			usable := d.checkSetUp()
+			if diagnose.Build() != nil {
+				require.Equal(t, failed, d.find(t, "build").Status)
+				continue
+			}
+			require.Equal(t, outcome, d.find(t, "card").Status)
+			require.Contains(t, d.find(t, "card").Detail, want)
+			require.Equal(t, outcome == warned, slices.Equal(usable, []fabric.Selector{{Device: "mlx5_0", Port: 1}}))
+		}
+	}
+}
+
+type oldLibrary struct{ describedCard }
+
+func (oldLibrary) List() ([]string, error) {
+	return nil, &driver.OldLibraryError{Library: "libibverbs.so.1", Release: driver.Release{Major: 28}}
+}
+
+func TestALibraryThatIsTooOldIsRefusedByVersion(t *testing.T) {
+	d := doctor{driver: oldLibrary{}, host: describedHost(t)}
+	require.Empty(t, d.checkSetUp())
+	if diagnose.Build() != nil {
+		require.Equal(t, failed, d.find(t, "build").Status)
+		return
+	}
+	f := d.find(t, "library")
+	require.Equal(t, failed, f.Status)
+	require.Regexp(t, `^refused: libibverbs.so.1 is from rdma-core 28.*too old$`, f.Detail)
+	require.Regexp(t, `^install rdma-core \d+ or later`, f.Remedy)
 }
 
 func TestAFailedTrialSaysHowFarItGot(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/bench"
 	"github.com/verbena-rdma/verbena/internal/diagnose"
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/selftest"
 )
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")
@@ -68,6 +69,33 @@ func describedHost(t *testing.T) diagnose.Host {
 	return host
 }
 
+func inventedSelftest() selftestReport {
+	host := selftest.Host{
+		Verbena: "v1.2.3 go1.26.0", Platform: "linux/amd64", System: "Debian 12", Kernel: "6.12.9", Library: "libibverbs.so.1.14.44.0",
+		PageSize: 4096, CPUs: 8, Memlock: new(uint64(8 << 20)), Settings: map[string]string{"VERBENA_DISABLE": "windows"},
+		Cards: []selftest.Card{{
+			Name: "mlx5_0", Provider: "mlx5", Part: "02c9:1021", Board: "MT_0000000001", Firmware: "1.2.3", SRQ: true,
+			Capabilities: []string{"atomics"}, Quirks: []string{},
+			Ports: []selftest.Port{{Port: 1, State: "active", LinkLayer: "Ethernet", Gbps: 100, MTU: 4096}},
+		}, {
+			Name: "efa_0", Provider: "efa", Part: "1d0f:efa1", Firmware: "0.0.0", Capabilities: []string{}, Quirks: []string{"no-rc"},
+			Ports: []selftest.Port{}, Unusable: "it has no reliable connections",
+		}},
+	}
+	return selftestReport{selftest.Report{
+		Client: &host, Server: &host, Route: &selftest.Route{Client: "mlx5_0:1", Server: "mlx5_0:1", Link: "RoCE v2 on IPv4", MTU: 4096},
+		Checks: []selftest.Result{
+			{Check: "verbs/sends", Status: selftest.Passed, Elapsed: 20 * time.Millisecond},
+			{Check: "verbs/windows", Status: selftest.Skipped, Detail: "mlx5_0 does not claim windows"},
+			{Check: "verbs/events", Status: selftest.TimedOut, Elapsed: 30 * time.Second, Detail: "timed out after 30s, while waiting"},
+		},
+		Measurements: []selftest.Measurement{
+			{Work: bench.RoundTrip, Size: 64, Verbena: selftest.Figure{RoundTrip: 3000}, Perftest: &selftest.Figure{RoundTrip: 2000}},
+			{Work: bench.OneWay, Size: 1 << 20, Verbena: selftest.Figure{Rate: 1e4}},
+		},
+	}}
+}
+
 func TestReportsKeepTheirForm(t *testing.T) {
 	made := versionReport{"v1.2.3", "go1.26.0", "linux/amd64", true}
 	path := bench.Path{
@@ -81,9 +109,10 @@ func TestReportsKeepTheirForm(t *testing.T) {
 	examined.checkMemlock(8<<20, true)
 
 	for name, r := range map[string]report{
-		"version": made,
-		"devices": listDevices(describedCard{}, describedHost(t), netip.MustParseAddr("192.0.2.1")),
-		"doctor":  examined.doctorReport,
+		"version":  made,
+		"devices":  listDevices(describedCard{}, describedHost(t), netip.MustParseAddr("192.0.2.1")),
+		"doctor":   examined.doctorReport,
+		"selftest": inventedSelftest(),
 		"bench": benchReport{
 			Version: made, Server: "192.0.2.2:7471", Path: path, Processors: 8, Conns: 1, Duration: time.Second,
 			Settings: bench.Settings{Transport: "auto", Device: "mlx5_0", Spin: new(20 * time.Microsecond), TrafficClass: 104, ServiceLevel: 3},

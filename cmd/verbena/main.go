@@ -5,6 +5,7 @@
 //	verbena bench      measure latency, message rate and bandwidth beside Go's TCP
 //	verbena devices    list RDMA devices, their ports and their GIDs
 //	verbena doctor     check the set-up, and say how to mend it
+//	verbena selftest   test a card, and write a report to attach to an issue
 //	verbena version    print the version
 //
 // Run "verbena help COMMAND" for a command's flags and examples.
@@ -33,7 +34,7 @@ const (
 	exitInterrupted = 130
 )
 
-// errUnhealthy ends a doctor whose report has already said what is wrong.
+// errUnhealthy ends a command whose report has already said what is wrong.
 var errUnhealthy = errors.New("a check failed")
 
 // A usageError is a mistake on the command line.
@@ -56,11 +57,12 @@ var commands = []command{
 	{"bench", "measure latency, message rate and bandwidth beside Go's TCP", benchHelp, 1, declareBench},
 	{"devices", "list RDMA devices, their ports and their GIDs", devicesHelp, 0, declareDevices},
 	{"doctor", "check the set-up, and say how to mend it", doctorHelp, 1, declareDoctor},
+	{"selftest", "test a card, and write a report to attach to an issue", selftestHelp, 1, declareSelftest},
 	{"version", "print the version", versionHelp, 0, declareVersion},
 }
 
 func main() {
-	bench.Assume(nil)
+	bench.Assume(roles)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -137,10 +139,10 @@ func (cmd command) run(ctx context.Context, c *console, args []string) error {
 func overview(w io.Writer) {
 	fmt.Fprint(w, "Verbena measures and examines RDMA on a host, or between two.\n\nUsage:\n\n")
 	for _, c := range commands {
-		fmt.Fprintf(w, "  verbena %-9s%s\n", c.name, c.summary)
+		fmt.Fprintf(w, "  verbena %-10s%s\n", c.name, c.summary)
 	}
 	fmt.Fprint(w, `
 Run "verbena help COMMAND" for a command's flags and examples. Each takes --json.
-Exit status: 0 success, 1 failure, 2 bad usage, 3 the doctor found a fault, 130 interrupted.
+Exit status: 0 success, 1 failure, 2 bad usage, 3 a check failed, 130 interrupted.
 `)
 }

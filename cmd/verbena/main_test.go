@@ -22,16 +22,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/bench"
+	"github.com/verbena-rdma/verbena/rpc/rpctest"
 )
 
 // asCommand makes the test binary the command itself.
 const asCommand = "VERBENA_TEST_AS_COMMAND"
 
 func TestMain(m *testing.M) {
-	bench.Assume(nil)
+	bench.Assume(roles)
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
+	rpctest.StopDefaultPool()
 	goleak.VerifyTestMain(m)
 }
 
@@ -114,6 +116,10 @@ func TestBadUsageIsRefusedWithTheValidForms(t *testing.T) {
 		"bench 127.0.0.1:99999":          "[IPv6]:PORT",
 		"bench -listen :0 127.0.0.1":     "not both",
 		"bench -listen :0 -sizes 64":     "-sizes belongs on the client",
+		"selftest -timeout 1h":           "up to 10m",
+		"selftest -duration 0":           "500ms",
+		"selftest -report .json":         "needs a name",
+		"selftest -listen :0 -report x":  "-report belongs on the client",
 		"devices -from here":             "an IP address",
 		"doctor 127.0.0.1:1 127.0.0.1:2": "unexpected argument",
 	} {
