@@ -2,6 +2,8 @@
 
 //verbena:rdma
 //verbena:rdma:kernel61 TestMessagesOfEverySize|TestAcceptedMessagesArrive|TestGrant|TestCloseLeavesNothing
+//verbena:rdma:lesser TestMessagesOfEverySize|TestGrantAllows|TestCloseLeavesNothing
+//verbena:rdma:unequal TestAcceptedMessagesArrive|TestCloseLeavesNothing
 //verbena:rdma:asan TestMessagesOfEverySize|TestGrantAllows
 
 package channel

@@ -43,7 +43,7 @@ func TestANICDoesWithoutWhatFailsItsFirstTrial(t *testing.T) {
 			checkResources(t)
 			faulty, _ := simulatedCard("faulty", func(m *soft.Model) {
 				m.Attr.Capabilities |= driver.CapWindows
-				m.MaxInline = 96
+				m.MaxInline, m.Attr.Quirks = 96, 0
 				defect(m)
 			})
 			warnings := make(lines, 4)

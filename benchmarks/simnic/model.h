@@ -115,6 +115,7 @@ struct send_completion {
 	struct qp *qp;
 	uint32_t number, length;
 	int opcode;
+	bool flushed; // it is a receive's
 };
 
 struct cq {

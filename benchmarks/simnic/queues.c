@@ -52,10 +52,26 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init) {
 	return &qp->base;
 }
 
+// flush_receives completes the receives that a failed queue pair has of its own.
+static void flush_receives(struct qp *qp) {
+	struct cq *cq = (struct cq *)qp->base.recv_cq;
+	struct receive_queue *queue = &qp->own;
+	lock(&cq->lock);
+	lock(&queue->lock);
+	while (queue->used != queue->posted && cq->added - cq->polled < MAX_PENDING) {
+		uint64_t id = queue->slots[queue->used++ % queue->size].id;
+		cq->pending[cq->added++ % MAX_PENDING] = (struct send_completion){.id = id, .qp = qp, .flushed = true};
+	}
+	unlock(&queue->lock);
+	unlock(&cq->lock);
+	raise_event(cq->index);
+}
+
 int ibv_modify_qp(struct ibv_qp *base, struct ibv_qp_attr *attr, int mask) {
 	struct qp *qp = (struct qp *)base;
 	if (mask & IBV_QP_DEST_QPN) qp->attr = *attr;
 	if (mask & IBV_QP_STATE) base->state = attr->qp_state;
+	if (base->state == IBV_QPS_ERR) flush_receives(qp);
 	return 0;
 }
 

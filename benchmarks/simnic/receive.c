@@ -46,6 +46,10 @@ static int poll_sends(struct cq *cq, uint64_t time, int room, struct ibv_wc *wc)
 		if (done->due > time) break;
 		uint32_t qp_num = done->qp->base.qp_num;
 		if (!qps[qp_num]) continue; // destroyed
+		if (done->flushed) {
+			wc[n++] = (struct ibv_wc){.wr_id = done->id, .status = IBV_WC_WR_FLUSH_ERR, .qp_num = qp_num};
+			continue;
+		}
 		atomic_store_explicit(&done->qp->retired, done->number, memory_order_relaxed);
 		wc[n++] = (struct ibv_wc){.wr_id = done->id, .opcode = done->opcode, .byte_len = done->length, .qp_num = qp_num};
 	}

@@ -54,6 +54,8 @@ static int execute(struct qp *qp, struct ibv_send_wr *wr, uint64_t time, struct 
 		done->opcode = IBV_WC_RDMA_WRITE, done->due = occupy(&device->out_free, from, length) + 2 * latency;
 		break;
 	case IBV_WR_RDMA_READ:
+		if (qps[qp->attr.dest_qp_num] && length <= settings.copy_limit) // the memory is this process's
+			copy_range(wr->sg_list, wr->num_sge, 0, (char *)wr->wr.rdma.remote_addr, length, SCATTER);
 		qp->reads_due = occupy(&device->in_free, from + latency, length) + latency;
 		done->opcode = IBV_WC_RDMA_READ, done->due = qp->reads_due;
 		break;

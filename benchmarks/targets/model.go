@@ -36,6 +36,12 @@ func (s site) withCards(cards, gbps int) site {
 	return s
 }
 
+// lesser takes shared receive queues and memory windows from the cards of a modelled site.
+func (s site) lesser() site {
+	s.settings = append(slices.Clone(s.settings), "SIMNIC_NO_SRQ=1", "SIMNIC_NO_WINDOWS=1")
+	return s
+}
+
 // A launcher turns a command line into one that runs at a site.
 type launcher func(args ...string) []string
 

@@ -148,6 +148,10 @@ func allTargets() []target {
 		ours, peer := modelProbe(model(size).withCards(4, 100), kind, size), perftest(model(size).withCards(1, 100), program, size)
 		return target{33, onModel, fmt.Sprintf("model: %s of %s, 4 cards to C's 1", work, units.Size(size)), bandwidth, ours, peer, atLeast(3.6)}
 	}
+	lesserSends := func(size int) target {
+		work := fmt.Sprintf("model, no SRQ and no windows: %s messages", units.Size(size))
+		return target{37, onModel, work, bandwidth, modelProbe(model(size).lesser(), bench.OneWay, size), modelProbe(model(size), bench.OneWay, size), atLeast(0.8)}
+	}
 	lightLoad := func(transport string, perSecond int) target {
 		work := fmt.Sprintf("%s: server's CPU at %d,000 requests a second", transport, perSecond/1000)
 		ours := paced(perSecond, messages(transport, bench.RoundTrip, 64))
@@ -266,6 +270,13 @@ func allTargets() []target {
 		rails("block lists", bench.Blocks, "ib_read_bw", 64*kib),
 		blocks(4*kib, atLeast(0.7)),
 		blocks(16*kib, atLeast(0.95)),
+
+		{37, onModel, "model, no SRQ and no windows: 64 B round trip, mean", mean,
+			modelProbe(model(64).lesser(), bench.RoundTrip, 64), modelProbe(model(64), bench.RoundTrip, 64), atMost(1.2)},
+		lesserSends(64 * kib),
+		lesserSends(128 * kib),
+		lesserSends(mib),
+		lesserSends(16 * mib),
 
 		growth(instructions),
 		growth(locked),

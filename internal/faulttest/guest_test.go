@@ -107,6 +107,28 @@ func TestGuestsWithUnequalMTUsUseTheLower(t *testing.T) {
 	require.NoError(t, once(1, 1024, 1025, 1<<20).echoed(bounded(t), c))
 }
 
+func TestGuestsStepTheMTUDownWhenOnlyFullPacketsAreDropped(t *testing.T) {
+	ep := guestEndpoint(t, "network", nil)
+	alter(t, "tc qdisc add dev rx0 root tbf rate 1gbit burst 3000 limit 4m", "tc qdisc del dev rx0 root") // it drops what exceeds its burst
+	c := dialPeer(t, ep)
+	require.Equal(t, channel.RDMA, c.Transport(), "%v", c.Choice())
+	require.Equal(t, 1024, c.Choice().MTU)
+	require.NoError(t, once(1, 1024, 1025, 100_000).echoed(bounded(t), c))
+}
+
+// The kernel lets go of a Soft-RoCE device only when no process has it open.
+func TestGuestsDeleteADeviceBesideAnEndpointThatHasStoppedUsingIt(t *testing.T) {
+	ep := guestEndpoint(t, "removal", &channel.Config{Transport: channel.RDMA, Devices: "rxe1"})
+	client, server := verbenatest.Connect(t, ep, ep)
+	once(everyPath...).exchange(t, client, server)
+	require.NoError(t, errors.Join(client.Close(), server.Close()))
+	require.NoError(t, await(t, async(exec.Command("rdma", "link", "delete", "rxe1").Run)))
+
+	c, err := channel.Dialer{Endpoint: ep, Devices: "rxe0"}.Dial(bounded(t), guestPeer)
+	require.NoError(t, err)
+	require.NoError(t, once(everyPath...).echoed(bounded(t), c))
+}
+
 func TestGuestsFallBackWhenOnlyRDMAIsDropped(t *testing.T) {
 	ep := guestEndpoint(t, "network", &channel.Config{PeerTimeout: 3 * time.Second, HandshakeTimeout: 20 * time.Second})
 	before := dialPeer(t, ep)
