@@ -17,6 +17,8 @@ type Outbounds struct {
 	byID   map[uint32]*outbound
 	lastID uint32
 	held   int // bytes of the messages whose Send has returned
+
+	ending endingOffers
 }
 
 // An outbound holds its parts until the peer's Done.
@@ -69,6 +71,7 @@ func (o *Outbounds) SendingUpTo(last uint32) bool {
 func (o *Outbounds) Announce(header []byte, views []mem.View, size int, flags wire.Flags, verdict *Verdict) {
 	if o.byID == nil {
 		o.byID = map[uint32]*outbound{}
+		o.ending.init()
 	}
 	o.lastID++
 	out, _ := spareOutbounds.Get().(*outbound)
@@ -155,7 +158,7 @@ func (out *outbound) wanted() bool { return !out.lazy || out.verdict != nil }
 func (o *Outbounds) endOffers(out *outbound, keepLatest bool) {
 	for i, offer := range out.offers {
 		if offer != nil && (i < maxOffers-1 || !keepLatest) {
-			o.peer.Remote.Invalidate(offer, nil)
+			o.ending.invalidate(o.peer.Remote, offer)
 			out.offers[i] = nil
 		}
 	}
@@ -197,14 +200,26 @@ func (o *Outbounds) supply(out *outbound, offset int, mayOffer bool) {
 		o.sendPieces(out, offset, mayOffer)
 		return
 	}
-	if o.offer(out, offset, view, nil) {
-		return
+	if !o.offer(out, offset, view, nil) {
+		out.pinning = true
+		o.pinAndOffer(out.id, offset, view, o.ending.mark())
 	}
-	out.pinning = true
-	id := out.id
+}
+
+// pinAndOffer sends pieces if the pin is refused. But if offers up to mark still held their own pins, it
+// waits for those to end, and tries once more.
+func (o *Outbounds) pinAndOffer(id uint32, offset int, view mem.View, mark uint64) {
 	o.peer.Pinner.PinLater(view, offerUse, func(pin transport.Pin, err error) (used bool) {
 		out := o.byID[id]
 		if out == nil || !out.wanted() {
+			return false
+		}
+		if err != nil && mark != 0 {
+			o.ending.after(mark, func() {
+				if out := o.byID[id]; out != nil && out.wanted() {
+					o.pinAndOffer(id, offset, view, 0)
+				}
+			})
 			return false
 		}
 		out.pinning = false

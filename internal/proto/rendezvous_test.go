@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/transport/fake"
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
@@ -107,6 +108,61 @@ func TestTheNextExtentIsPulledBeforeThisOneIsReadOnlyWithPullAhead(t *testing.T)
 			}
 			sender.finish()
 			require.Zero(t, receiver.inbounds.BytesCopied)
+		})
+	}
+}
+
+// A slowRemote leaves it to the test when an invalidation takes effect.
+type slowRemote struct {
+	*fake.Remote
+	ending []func()
+}
+
+func (r *slowRemote) Invalidate(e transport.Exposure, done func()) {
+	r.Remote.Invalidate(e, nil)
+	r.ending = append(r.ending, done)
+}
+
+func (r *slowRemote) settle() {
+	for _, done := range r.ending {
+		done()
+	}
+	r.ending = nil
+}
+
+func TestAPinThatAnEndingOfferStandsInTheWayOfIsTriedOnceMore(t *testing.T) {
+	const part = 100_000
+	for name, test := range map[string]struct {
+		refusals   int
+		endsAtOnce bool
+		copied     uint64
+	}{
+		"the offer ends after the refusal": {refusals: 1},
+		"the offer ends during the pin":    {refusals: 1, endsAtOnce: true},
+		"that makes no room":               {refusals: 2, copied: part},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sender, receiver := newEnds(t, newMemory(t), false)
+			remote, pins := &slowRemote{Remote: &sender.link.Remote}, 0
+			sender.peer.Remote = remote
+			remote.NeedsPin = func() bool { return true }
+			remote.PinLength = func(n int) (int, error) {
+				if pins++; pins == 1 || pins > 1+test.refusals {
+					return n, nil
+				}
+				if test.endsAtOnce {
+					remote.settle()
+				}
+				return 0, errNoMemory
+			}
+			sender.send(false, part, part)
+			for sender.anyStep() || receiver.anyStep() {
+				continue
+			}
+			remote.settle()
+			sender.finish()
+			require.Equal(t, 3, pins)
+			require.Equal(t, test.copied, receiver.inbounds.BytesCopied)
 		})
 	}
 }
