@@ -1,6 +1,6 @@
 # make test-arm64        the tests of the rings, shm, the soft device and the waiting code, built for arm64 and run
 #                        by QEMU's user mode, which is installed if it is missing. PKGS picks other packages.
-# make test-arm64-quick  the same, with only the soft device's tests of its ring
+# make test-arm64-quick  the same, with fewer random cases, and only the soft device's tests of its ring
 
 QEMU_ARM64 ?= qemu-aarch64
 ARM64_PACKAGES = ./internal/mem ./internal/transport/shm ./internal/completion ./internal/epoll ./reactor
@@ -21,7 +21,7 @@ test-arm64: qemu-arm64
 	@$(arm64_test) $(or $(PKGS),$(ARM64_PACKAGES) ./internal/driver/soft ./internal/transport/packet ./buffer)
 
 test-arm64-quick: qemu-arm64
-	@$(arm64_test) $(ARM64_PACKAGES)
+	@$(arm64_test) -short $(ARM64_PACKAGES)
 	@$(arm64_test) -run '$(ARM64_SOFT_RING)' ./internal/driver/soft
 
 qemu-arm64:
