@@ -6,7 +6,7 @@ import (
 )
 
 // A frame is one send: payload, header, control fields if its kind has them, and trailer. The
-// payload comes first so that it lands on the page boundary where a receive slot starts.
+// payload comes first so that it lands on the 4 KiB boundary where a receive slot starts.
 const (
 	// MaxPayload is the most that one frame carries.
 	MaxPayload = 64 << 10
@@ -14,7 +14,7 @@ const (
 	MaxHeader = 256
 	// MaxTiny is the longest payload that travels in a pack.
 	MaxTiny = 256
-	// AlignedFrom is the shortest payload that a reader gets on a page boundary.
+	// AlignedFrom is the shortest payload that a reader gets on a 4 KiB boundary.
 	AlignedFrom = 4 << 10
 	// MaxMessage is the longest payload of a message.
 	MaxMessage = 1 << 30
