@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package ibverbs
+package standin
 
 import (
 	"cmp"
@@ -8,15 +8,33 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/driver/ibverbs"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// must takes an object and its error, and closes the object when the test ends.
+func must[T interface{ Close() error }](object T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, object.Close()) })
+		return object
+	}
+}
+
+// symbolLine is an entry of the driver's list of functions: a name and, unless it is the usual one, a version.
+var symbolLine = regexp.MustCompile(`\{&l\.\w+, "(\w+)", (?:classic|"(.+)")\}`)
 
 // stubs is a folder with a stand-in for libibverbs and its providers.
 type stubs string
@@ -25,11 +43,14 @@ func buildStubs(t *testing.T) stubs {
 	s := stubs(t.TempDir())
 	source, err := os.ReadFile("testdata/library.c")
 	require.NoError(t, err)
+	loader, err := os.ReadFile("../library.go")
+	require.NoError(t, err)
 	byVersion := map[string]string{}
-	for _, symbol := range new(library).symbols() {
-		byVersion[symbol.version] += symbol.name + "; "
-		if !strings.Contains(string(source), symbol.name+"(") {
-			source = fmt.Appendf(source, "void %s(void) { abort(); }\n", symbol.name)
+	for _, symbol := range symbolLine.FindAllStringSubmatch(string(loader), -1) {
+		name, version := symbol[1], cmp.Or(symbol[2], "IBVERBS_1.1")
+		byVersion[version] += name + "; "
+		if !strings.Contains(string(source), name+"(") {
+			source = fmt.Appendf(source, "void %s(void) { abort(); }\n", name)
 		}
 	}
 	var script string
@@ -60,19 +81,19 @@ func (s stubs) copy(t *testing.T, from, to string) {
 }
 
 func (s stubs) compile(t *testing.T, name string, args ...string) {
-	args = append([]string{"-shared", "-fPIC", "-I.", "-Wl,-Bsymbolic", "-o", s.path(name)}, args...)
+	args = append([]string{"-shared", "-fPIC", "-I..", "-Wl,-Bsymbolic", "-o", s.path(name)}, args...)
 	output, err := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("CC"), "cc"), args...).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }
 
 // release installs the library as a release of rdma-core would, behind a link.
-func (s stubs) release(t *testing.T, number string) Driver {
+func (s stubs) release(t *testing.T, number string) ibverbs.Driver {
 	link := s.path("link-" + number)
 	if _, err := os.Stat(link); err != nil {
 		s.copy(t, "current", "libibverbs.so.1.14."+number)
 		require.NoError(t, os.Symlink("libibverbs.so.1.14."+number, link))
 	}
-	return Driver{Library: link}
+	return ibverbs.Driver{Library: link}
 }
 
 // open returns a device, and a way to make queue pairs on it.
@@ -149,7 +170,7 @@ func (s stubs) lacksAreRefusedByName(t *testing.T) {
 func (s stubs) oldLibraryIsRefused(t *testing.T) {
 	const name = "libibverbs.so.1.8.28.0"
 	s.compile(t, name, s.path("library.c"), "-ldl", "-Wl,--version-script="+s.path("old.map"))
-	_, err := Driver{Library: s.path(name)}.List()
+	_, err := ibverbs.Driver{Library: s.path(name)}.List()
 	require.ErrorIs(t, err, driver.ErrNoLibrary)
 	require.ErrorContains(t, err, "rdma-core 28.0, which is too old; install rdma-core 32 or later")
 }
