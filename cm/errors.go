@@ -89,3 +89,12 @@ func explain(err error) error {
 	}
 	return err
 }
+
+// explainCredentials spells out the kernel's answer to a thread whose credentials are not those that
+// opened the manager.
+func explainCredentials(err error) error {
+	if errors.Is(err, syscall.EACCES) {
+		return fmt.Errorf("%w; if this process has changed its user or groups, start it with them instead", err)
+	}
+	return err
+}

@@ -15,3 +15,10 @@ func TestADisconnectThatThePeerNeverAnsweredIsATimeout(t *testing.T) {
 	require.ErrorIs(t, err, ErrDisconnected)
 	require.ErrorIs(t, err, syscall.ETIMEDOUT)
 }
+
+func TestARefusalOfChangedCredentialsHasItsRemedy(t *testing.T) {
+	err := explainCredentials(syscall.EACCES)
+	require.ErrorIs(t, err, syscall.EACCES)
+	require.ErrorContains(t, err, "changed its user")
+	require.Equal(t, syscall.EMFILE, explainCredentials(syscall.EMFILE))
+}

@@ -134,7 +134,7 @@ func newOwner[T owner](m *Manager, build func(ibverbs.CMID) T) (none T, err erro
 	}
 	id, err := m.channel.NewID()
 	if err != nil {
-		return none, err
+		return none, explainCredentials(err)
 	}
 	if class := m.config.TrafficClass; class != 0 {
 		if err := id.SetTOS(class); err != nil {
