@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -17,9 +18,10 @@ import (
 
 	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/internal/bench"
+	"github.com/verbena-rdma/verbena/internal/selftest"
 )
 
-// guestPeer gives the address of a doctor in a second guest. These tests change the system, so
+// guestPeer gives the address of a listener in a second guest. These tests change the system, so
 // they run only where scripts/rdma.d/doctor has said that it is a throwaway one.
 func guestPeer(t *testing.T) string {
 	peer := os.Getenv("VERBENA_TEST_GUEST_PEER")
@@ -143,7 +145,7 @@ func examineBreakage(t *testing.T, name, peer string) {
 	sameWords("a fallback", path.PassedOver[len(path.PassedOver)-1].Reason)
 }
 
-// awaitPeer waits for the other guest's doctor, which examines its own host before it listens.
+// awaitPeer waits for the other guest's listener, which checks its own card first.
 func awaitPeer(t *testing.T, peer string) {
 	require.Eventually(t, func() bool {
 		conn, err := net.DialTimeout("tcp", peer, time.Second)
@@ -213,5 +215,30 @@ func TestInAGuestDevicesMarksTheGIDOfTheAddress(t *testing.T) {
 			}
 		}
 		require.Equal(t, []string{from, "rx0"}, chosen)
+	}
+}
+
+func TestInAGuestTheSelftestPassesAndKeepsAddressesOut(t *testing.T) {
+	peer := guestPeer(t)
+	awaitPeer(t, peer)
+	name := filepath.Join(t.TempDir(), "report")
+	code, stdout, stderr := verbena(t, "selftest", peer, "-duration", "20ms", "-timeout", "2m", "-perftest=false", "-report", name)
+	t.Log("\n" + stdout)
+	require.Equal(t, exitOK, code, stderr)
+	r, both := savedReport(t, name)
+	var skips []string
+	for _, c := range r.Checks {
+		if c.Status != selftest.Passed && !strings.HasPrefix(c.Check, "perftest/") {
+			skips = append(skips, c.Check)
+		}
+	}
+	require.Equal(t, []string{"verbs/window-bounds"}, skips, "Soft-RoCE claims all else")
+	for _, host := range []*selftest.Host{r.Client, r.Server} {
+		require.Equal(t, "rxe", host.Cards[0].Provider)
+		require.Contains(t, host.Library, "libibverbs.so.1.")
+		require.NotEmpty(t, host.Kernel)
+	}
+	for _, address := range []string{"192.0.2.", "2001:db8", "fe80", "02:00:00"} {
+		require.NotContains(t, both, address)
 	}
 }

@@ -72,6 +72,8 @@ func TestSelftestNamesAFaultInTheDriver(t *testing.T) {
 	require.Contains(t, stdout.String(), "Failed: verbs/windows, verbs/window-bounds\n")
 	r, both := savedReport(t, name)
 	require.Equal(t, "windows", r.Server.Settings["VERBENA_DISABLE"])
+	require.Contains(t, both, "on the server: binding a window")
+	require.Len(t, r.Measurements, 3, "the run goes on")
 	require.NotContains(t, both, "127.0.0.1")
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	regionSize = 256 << 10
+	regionSize = 128 << 10
 	queueDepth = 32
 	// unreachableAfter is about how long a request to a silent peer takes to fail.
 	unreachableAfter = 4 * time.Second
@@ -174,7 +174,7 @@ func (e *end) until(done func() bool) {
 		if n > 0 || busy {
 			idle = 0
 		} else if idle > 20 {
-			time.Sleep(100 * time.Microsecond) // Soft-RoCE needs the processor
+			time.Sleep(min(time.Duration(idle)*5*time.Microsecond, time.Millisecond)) // Soft-RoCE needs the processor
 		}
 	}
 }

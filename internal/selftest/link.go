@@ -11,7 +11,7 @@ import (
 )
 
 // maxConns is how many connections a check makes at most, and a server's endpoint accepts.
-const maxConns = 64
+const maxConns = 32
 
 // A link is one side of a channel check.
 type link struct {

@@ -123,7 +123,7 @@ func TestEachCheckFindsAFaultAtEitherEnd(t *testing.T) {
 		{"verbs/late-receive", "sending before the receive is posted", misplaces(driver.OpSend, 0)},
 		{"verbs/writes", "writing 4096 bytes: byte", misplaces(driver.OpWrite, 4095)},
 		{"verbs/reads", "reading 4095 bytes: byte", misplaces(driver.OpRead, 64)},
-		{"verbs/atomics", "the old value is", onSend(func(wr *driver.SendWR) { wr.Swap &= 1<<32 - 1 })},
+		{"verbs/atomics", "is 0x00000000_05060708, and not 0x01020304_05060708", onSend(func(wr *driver.SendWR) { wr.Swap &= 1<<32 - 1 })},
 		{"verbs/windows", "window bind error", card(func(m *soft.Model) { m.FailsBinds = true })},
 		{"verbs/window-bounds", `completed with "success"`, onSend(func(wr *driver.SendWR) { wr.Length *= 2 })},
 		{"verbs/srq", "not in the queue", onCompletion(func(wc *driver.WC) { wc.ID &^= 1 })},
@@ -147,7 +147,7 @@ func TestEachCheckFindsAFaultAtEitherEnd(t *testing.T) {
 				r.check(named(t, c.check))
 				require.Equal(t, []string{c.check}, r.report.Faults())
 				require.Equal(t, Failed, r.report.find(t, c.check).Status)
-				require.Contains(t, r.report.find(t, c.check).Detail, c.detail)
+				require.Contains(t, r.report.redacted(nil).find(t, c.check).Detail, c.detail)
 			}
 		})
 	}
@@ -165,16 +165,6 @@ func corruptsPayloads() driver.Driver {
 				driver.SGE{Addr: sge.Addr + 2100, Length: sge.Length - 2100, LKey: sge.LKey})
 		}
 	}}.planted()
-}
-
-func TestAFaultFailsTheRunAndTheOtherChecksGoOn(t *testing.T) {
-	t.Parallel()
-	r, err := Run(t.Context(), between(t, card(nil), fault{send: func(wr *driver.SendWR) { wr.Swap = 1 }}.planted()))
-	require.NoError(t, err)
-	require.False(t, r.Passed)
-	require.Equal(t, []string{"verbs/atomics"}, r.Faults())
-	require.Contains(t, r.find(t, "verbs/atomics").Detail, "on the server: ")
-	require.Len(t, r.Measurements, len(workloads))
 }
 
 func TestACheckThatHangsIsTimedOutAndNamed(t *testing.T) {

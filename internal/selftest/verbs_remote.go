@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
@@ -59,6 +60,9 @@ func checkReads(e *end) {
 	e.verify()
 }
 
+// halves writes a value so that the report does not take it for a GUID.
+func halves(n uint64) string { return fmt.Sprintf("0x%08x_%08x", n>>32, uint32(n)) }
+
 func checkAtomics(e *end) {
 	out, in := e.connect(nil)
 	const counter, result = 64, 128 // offsets in the sinks
@@ -74,12 +78,12 @@ func checkAtomics(e *end) {
 		{driver.OpCompareSwap, driver.WCCompareSwap, 0x100, big, 0x100},
 		{driver.OpFetchAdd, driver.WCFetchAdd, 1, 0, big},
 	} {
-		e.note("posting a %v of %#x", step.op, step.operand)
+		e.note("posting a %v of %s", step.op, halves(step.operand))
 		wr := e.theirSink.request(step.op, counter, e.sink.at(result, 8))
 		wr.Operand, wr.Swap = step.operand, step.swap
 		e.do(out, wr, step.done)
 		if old := binary.NativeEndian.Uint64(e.sink.memory[result:]); old != step.old {
-			e.failf("the old value is %#x, and not %#x", old, step.old)
+			e.failf("the old value is %s, and not %s", halves(old), halves(step.old))
 		}
 	}
 	e.settle(out, in)
