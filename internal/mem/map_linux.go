@@ -3,13 +3,12 @@ package mem
 import (
 	"errors"
 	"math/bits"
-	"os"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/page"
+	"github.com/verbena-rdma/verbena/internal/userns"
 )
 
 // mapAnonymous returns size bytes of data, and the mapping that they lie in. Data of a huge page or
@@ -52,21 +51,11 @@ func preferNode(data []byte, id int) {
 
 func unmap(data []byte) error { return page.Unmap(data) }
 
-// InUserNamespace reports whether this process's capabilities are only those of a container. It gives
-// ifUnknown where there is no /proc to ask.
-func InUserNamespace(ifUnknown bool) bool {
-	mapping, err := os.ReadFile("/proc/self/uid_map")
-	if err != nil {
-		return ifUnknown
-	}
-	return strings.Join(strings.Fields(string(mapping)), " ") != "0 0 4294967295"
-}
-
 // MemlockLimit is how many bytes this process may pin. It is not ok if there is no limit.
 func MemlockLimit() (limit uint64, ok bool) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
-	if unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && !InUserNamespace(false) {
+	if unix.Capget(&header, &sets[0]) == nil && sets[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && !userns.Inside(false) {
 		return 0, false
 	}
 	var rlimit unix.Rlimit

@@ -16,7 +16,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/epoll"
-	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/userns"
 )
 
 const (
@@ -73,7 +73,7 @@ func checkUser(socket int) error {
 	if err != nil {
 		return os.NewSyscallError("getsockopt", err)
 	}
-	return admitUser(peer, os.Geteuid(), func() bool { return mem.InUserNamespace(true) })
+	return admitUser(peer, os.Geteuid(), func() bool { return userns.Inside(true) })
 }
 
 // overflowUser is the id that the kernel gives to every user that a namespace does not map.

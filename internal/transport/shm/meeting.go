@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbena-rdma/verbena/internal/mem"
+	"github.com/verbena-rdma/verbena/internal/userns"
 )
 
 // A server's shard listens on an abstract Unix socket, and on one in the policy's folder. Both are named
@@ -52,7 +52,7 @@ func (s *secret) proof(inode uint64, conn uint32, nonce []byte) []byte {
 // standsForAnyone reports whether the kernel gives this id to every user that our namespace does not map.
 func standsForAnyone(id uint32) bool {
 	const overflowID = 65534
-	return id == overflowID && mem.InUserNamespace(true)
+	return id == overflowID && userns.Inside(true)
 }
 
 func newSocket() (int, error) {
