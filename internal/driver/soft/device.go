@@ -62,6 +62,7 @@ type Device struct {
 	// Scratch space for the packet being sent and the packet being received.
 	tx, rx header
 	spans  [][]byte
+	placed barrier
 
 	requests freeList[request]
 	receives freeList[receive]

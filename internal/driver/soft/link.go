@@ -272,6 +272,7 @@ func (l *link) deliver(h *header, payload []byte) {
 		l.deliverDatagram(h, payload)
 	} else if q := l.admit(h, len(payload)); q != nil {
 		scatter(l.dev.spans, payload)
+		l.dev.placed.fence()
 		if n := uint32(len(payload)); h.kind == kindAnswer {
 			q.answerPlaced(n)
 		} else {
