@@ -54,7 +54,7 @@ func (c *Conn) RemoteAddr() net.Addr { return c.id.remote }
 func (c *Conn) TLS() *tls.ConnectionState { return c.id.tls }
 
 // Alloc returns a buffer of n bytes, from 0 to MaxMessageSize, which the caller sends or releases.
-// It holds whatever this process left there. One of 4 KiB or more starts on a page. Alloc does
+// It holds whatever this process left there. One of 4 KiB or more is aligned to 4 KiB. Alloc does
 // not wait: when no more memory can be pinned, it returns memory that will be copied.
 func (c *Conn) Alloc(ctx context.Context, n int) (buffer.Buffer, error) {
 	if err := ctx.Err(); err != nil {

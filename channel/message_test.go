@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -29,7 +28,7 @@ import (
 
 var everySize = []int{0, 1, 64, 108, 109, 255, 256, 257, 4095, 4096, 65535, 65536, 65537, 200_000, 256<<10 + 1, 5<<20 + 3}
 
-func pageAligned(data []byte) bool { return mem.Addr(data)%uint64(os.Getpagesize()) == 0 }
+func alignedTo4KiB(data []byte) bool { return mem.Addr(data)%4096 == 0 }
 
 func TestMessagesOfEverySizeAreEchoed(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
@@ -40,13 +39,13 @@ func TestMessagesOfEverySizeAreEchoed(t *testing.T) {
 		for i, size := range everySize {
 			b := alloc(t, client, i, size)
 			require.Equal(t, size, cap(b.Bytes()))
-			require.True(t, size < 4096 || pageAligned(b.Bytes()))
+			require.True(t, size < 4096 || alignedTo4KiB(b.Bytes()))
 			require.NoError(t, client.Send(ctx, b))
 			m, err := client.Recv(ctx)
 			require.NoError(t, err)
 			requirePattern(t, m.Bytes(), i, size)
 			require.Equal(t, size, cap(m.Bytes()))
-			require.True(t, size < 4096 || pageAligned(m.Bytes()))
+			require.True(t, size < 4096 || alignedTo4KiB(m.Bytes()))
 			m.Release()
 		}
 		require.NoError(t, client.Close())
@@ -115,7 +114,7 @@ func TestHeaderAndSeveralBuffersMakeOneMessage(t *testing.T) {
 			require.NoError(t, <-sent)
 			require.Equal(t, header, m.Header())
 			requirePattern(t, m.Bytes(), i, total)
-			require.True(t, total < 4096 || pageAligned(m.Bytes()))
+			require.True(t, total < 4096 || alignedTo4KiB(m.Bytes()))
 			m.Release()
 		}
 		err := client.SendMessage(ctx, make([]byte, MaxHeaderSize+1), alloc(t, client, 0, 1))

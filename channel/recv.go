@@ -9,7 +9,7 @@ import (
 )
 
 // Recv returns the next message, which the caller releases or sends. A payload of 4 KiB or more
-// starts on a page. Messages that had arrived when the peer closed or vanished are still returned;
+// is aligned to 4 KiB. Messages that had arrived when the peer closed or vanished are still returned;
 // after them comes io.EOF if the peer ended cleanly, and otherwise the cause. If ctx ends first,
 // no message is lost.
 func (c *Conn) Recv(ctx context.Context) (buffer.Buffer, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
+	"github.com/verbena-rdma/verbena/internal/page"
 	"github.com/verbena-rdma/verbena/internal/verbs/verbstest"
 	"github.com/verbena-rdma/verbena/qp"
 	"github.com/verbena-rdma/verbena/reactor"
@@ -150,7 +151,7 @@ func TestASharedQueueRefusesWhatCouldOverrunIt(t *testing.T) {
 }
 
 func TestACancelledReadKeepsItsMemoryUntilItLands(t *testing.T) {
-	const size = 4096
+	size := page.Size
 	h, remoteHost := verbstest.Faulty(t), verbstest.Faulty(t)
 	a, _ := h.Connect(h.QP(nil), remoteHost.QP(nil))
 	source, remote := remoteHost.Region(size, anyUse)

@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/hooks"
+	pages "github.com/verbena-rdma/verbena/internal/page"
 )
 
 func TestUnequalPeersSettleOnTheLowerLimits(t *testing.T) {
@@ -172,7 +173,7 @@ func TestSharedMemoryThatCannotBeReservedIsAnErrorAndNoSignal(t *testing.T) {
 
 func TestConnectionsPinLittleAndStopAtTheLimit(t *testing.T) {
 	each(t, []medium{simulatedCard}, func(t *testing.T, m medium) {
-		const perConn = 16 << 10
+		perConn := int64(max(16<<10, 2*pages.Size))
 		conns := rounds(150, 1000)
 		pool := int64(2<<20 + conns*idleReceives()*4<<10)
 		a, b := m.open(t, setup{Config: channel.Config{MaxPinned: int(pool)}}), m.open(t, setup{})

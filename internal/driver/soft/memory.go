@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/page"
 	"github.com/verbena-rdma/verbena/internal/track"
 )
 
@@ -200,7 +201,7 @@ func (p *pd) Register(memory []byte, access driver.Access) (driver.MR, error) {
 		return nil, err
 	}
 	r := &region{grant: grant{access: access, pd: p, base: uint64(address(memory)), memory: memory}}
-	r.locked = wholePages(int(address(memory))%os.Getpagesize() + len(memory))
+	r.locked = wholePages(int(address(memory))%page.Size + len(memory))
 	if err := d.faults.lock(r.locked); err != nil {
 		return nil, err
 	}
@@ -258,10 +259,7 @@ func onPages(trap uintptr, memory []byte, argument int) syscall.Errno {
 // word views 8 aligned bytes.
 func word(memory []byte) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&memory[:8][0])) }
 
-func wholePages(bytes int) uint64 {
-	page := os.Getpagesize()
-	return uint64((bytes + page - 1) / page * page)
-}
+func wholePages(bytes int) uint64 { return uint64(page.RoundUp(bytes)) }
 
 func (r *region) LKey() uint32 { return r.key }
 func (r *region) RKey() uint32 { return r.key }

@@ -127,7 +127,7 @@ func (m *memory) registerIn(domain *mem.Domain, block *mem.Block) {
 	}
 }
 
-// copyOut moves data out of its receive slot, under the poll lock. Only the pool aligns it to a page.
+// copyOut moves data out of its receive slot, under the poll lock. Only the pool aligns it to 4 KiB.
 func (m *memory) copyOut(data []byte, aligned bool) (block *mem.Block, err error) {
 	if !aligned {
 		block = m.arrivals.Cut(len(data))

@@ -21,7 +21,7 @@ const (
 	// roomyPinned is the limit from which deep queues, which a NIC pins too, are affordable.
 	roomyPinned = 64 << 20
 
-	// slotSize is the longest frame, in whole pages.
+	// slotSize is the longest frame, rounded up to 4 KiB.
 	slotSize = (wire.MaxFrame + 4095) &^ 4095
 	// receiveRingSize holds one poll's worth of full packs.
 	receiveRingSize = 256 << 10
