@@ -226,6 +226,7 @@ func choiceOf(path handshake.Path) Choice {
 	if local := path.Local; local.Device != "" {
 		choice.Device, choice.Port, choice.GID = local.Device, int(local.Port), local.GID.Addr().String()
 		choice.LinkLayer, choice.MTU = local.LinkLayer.String(), path.MTU()
+		choice.MTULowered = choice.MTU < min(local.MTU, path.Remote.MTU)
 	}
 	return choice
 }

@@ -178,6 +178,14 @@ func (s *settings) readEnvironment() (err error) {
 	return nil
 }
 
+func (s *settings) readFabric() (err error) {
+	given := fabric.Settings{TrafficClass: s.TrafficClass, ServiceLevel: s.ServiceLevel}
+	given.GIDIndex, given.PKey = s.GIDIndex, s.PKey
+	given, err = given.FromEnvironment()
+	s.TrafficClass, s.ServiceLevel, s.GIDIndex, s.PKey = given.TrafficClass, given.ServiceLevel, given.GIDIndex, given.PKey
+	return err
+}
+
 func (s *settings) readSharing() (err error) {
 	source, text := setting("Config.SHMUsers", s.SHMUsers, "VERBENA_SHM_USERS")
 	if s.sharing.Users, err = shm.ParseUsers(text); err != nil {

@@ -68,6 +68,7 @@ func TestAPathThatLosesFullPacketsGetsALowerMTU(t *testing.T) {
 		client, server := connect(t, ep, ln)
 		require.Equal(t, RDMA, client.Transport(), "%v", client.Choice())
 		require.Equal(t, [2]int{1024, 1024}, [2]int{client.Choice().MTU, server.Choice().MTU})
+		require.True(t, client.Choice().MTULowered)
 		exchangeEverySize(t, client, server)
 	}
 }

@@ -41,7 +41,9 @@ type Choice struct {
 	Port      int
 	LinkLayer string
 	GID       string // written as an IP address
-	MTU       int    // the smaller of the two ports'
+	MTU       int    // the smaller of the two ports', unless it was lowered
+	// MTULowered says that the path between the ports has lost packets of their own MTU.
+	MTULowered bool
 
 	// Rails has each pair of ports that the connection uses or has tried, with the first one first.
 	Rails []Rail
@@ -62,6 +64,9 @@ func (c Choice) String() string {
 	text.WriteString(string(c.Transport))
 	if c.Device != "" {
 		fmt.Fprintf(&text, " on %s:%d (%s, GID %s, MTU %d)", c.Device, c.Port, c.LinkLayer, c.GID, c.MTU)
+	}
+	if c.MTULowered {
+		text.WriteString("; the path loses larger packets")
 	}
 	for _, r := range c.PassedOver {
 		fmt.Fprintf(&text, "; not %s: %v", r.Transport, r.Err)

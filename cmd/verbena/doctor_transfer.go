@@ -74,7 +74,12 @@ func (t *trial) echo(ctx context.Context, server string, settings bench.Settings
 
 // record reports whether the trial succeeded.
 func (d *doctor) record(check string, t trial, remedy string) bool {
+	const narrowPath = "small packets arrive, but those that fill the MTU do not"
+	const widen = `a link on the path has a smaller MTU than both hosts: find it with "tracepath REMOTE" and raise it, ` +
+		`or lower this end's with "sudo ip link set INTERFACE mtu 1500"`
 	switch {
+	case t.err == nil && t.path.MTULowered:
+		d.Findings = append(d.Findings, finding{check, warned, fmt.Sprintf("%s, so connections step down to %d", narrowPath, t.path.MTU), widen})
 	case t.err == nil && t.path.MTU == 0:
 		d.pass(check, "echoed 64B and 1MiB over %v", t.path)
 	case t.err == nil:
@@ -86,9 +91,7 @@ func (d *doctor) record(check string, t trial, remedy string) bool {
 	case t.stage == sendingSmall:
 		d.fault(check, fmt.Errorf("connects, but a message of 64B fails: %w", t.err), remedy)
 	case t.stage == fillingMTU:
-		d.fault(check, fmt.Errorf("small packets arrive, but those that fill the MTU do not: %w", t.err),
-			`a link on the path has a smaller MTU than both hosts: find it with "tracepath REMOTE" and raise it, `+
-				`or lower this end's with "sudo ip link set INTERFACE mtu 1500"`)
+		d.fault(check, fmt.Errorf("%s: %w", narrowPath, t.err), widen)
 	default:
 		d.fault(check, fmt.Errorf("single packets arrive, but a message of 1MiB fails: %w", t.err),
 			`the path loses bursts: look for drops with "ethtool -S INTERFACE", and give -traffic-class the class that the switches keep lossless`)

@@ -186,9 +186,11 @@ func TestInAGuestTheDoctorFindsAPathThatDropsLargePackets(t *testing.T) {
 	defer shell(t, fmt.Sprintf(routes, "delete"))
 	r, code := reported[doctorReport](t, "doctor", peer)
 	t.Log(r.find(t, "peer rdma"))
-	require.Equal(t, exitUnhealthy, code)
+	require.Equal(t, exitOK, code)
+	require.Equal(t, warned, r.find(t, "peer rdma").Status)
 	require.Contains(t, r.find(t, "peer rdma").Detail, "small packets arrive, but those that fill the MTU do not")
-	require.Equal(t, "tcp", r.PeerPath.Transport)
+	require.Equal(t, "rdma", r.PeerPath.Transport)
+	require.Equal(t, 1024, r.PeerPath.MTU)
 }
 
 func TestInAGuestBenchNamesTheDeviceLinkAndMTU(t *testing.T) {

@@ -120,11 +120,12 @@ func (e *endpoint) pooled() int64 { return e.Stats().MappedBytes }
 type Path struct {
 	Transport string `json:"transport"`
 	// These describe the client's end on rdma.
-	Device string `json:"device,omitempty"`
-	Port   int    `json:"port,omitempty"`
-	Link   string `json:"link,omitempty"`
-	GID    string `json:"gid,omitempty"`
-	MTU    int    `json:"mtu,omitempty"`
+	Device     string `json:"device,omitempty"`
+	Port       int    `json:"port,omitempty"`
+	Link       string `json:"link,omitempty"`
+	GID        string `json:"gid,omitempty"`
+	MTU        int    `json:"mtu,omitempty"`
+	MTULowered bool   `json:"mtu_lowered,omitempty"`
 
 	PassedOver []Rejection `json:"passed_over,omitempty"`
 }
@@ -155,7 +156,7 @@ func pathOf(l link) Path {
 		return Path{}
 	}
 	c := conn.Choice()
-	p := Path{string(c.Transport), c.Device, c.Port, c.LinkLayer, c.GID, c.MTU, nil}
+	p := Path{string(c.Transport), c.Device, c.Port, c.LinkLayer, c.GID, c.MTU, c.MTULowered, nil}
 	for _, r := range c.PassedOver {
 		p.PassedOver = append(p.PassedOver, Rejection{string(r.Transport), r.Err.Error()})
 	}

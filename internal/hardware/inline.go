@@ -28,6 +28,8 @@ func CreateQP(pd driver.PD, config driver.QPConfig) (qp driver.QP, inline int, e
 		trial, err := pd.CreateQP(config)
 		if err == nil {
 			failures = errors.Join(failures, trial.Close())
+		} else if !errors.Is(err, syscall.EINVAL) { // it says nothing of the limit
+			failures = errors.Join(failures, err)
 		}
 		return err != nil
 	}) - 1

@@ -30,13 +30,13 @@ func (p *probe) arrived(q *sendQueue, last bool) {
 func (l *Link) AwaitProbe(ctx context.Context) error {
 	l.sendQueue.mu.Lock()
 	defer l.sendQueue.mu.Unlock()
-	return l.awaitProbe(ctx, func() bool { return true })
+	return l.awaitProbe(ctx, func() bool { return l.probe.received })
 }
 
-// awaitProbe waits, with the send lock, until the peer's probe has come and ready is true.
+// awaitProbe waits, with the send lock, until ready is true.
 func (l *Link) awaitProbe(ctx context.Context, ready func() bool) error {
 	q, p := &l.sendQueue, &l.probe
-	for l.failure.Stopping() || !p.received || !ready() {
+	for l.failure.Stopping() || !ready() {
 		if p.ended != nil {
 			return p.ended
 		}
@@ -57,17 +57,19 @@ func (l *Link) Probe(ctx context.Context) error {
 	if p.ended != nil {
 		return p.ended
 	}
-	var short transport.Ticket
-	if l.path.ShortProbe {
-		short = l.sendProbe(0)
+	if l.path.ShortProbe { // a device may fail at once on a full packet, and flush what went before
+		short := l.sendProbe(0)
+		if err := l.awaitProbe(ctx, func() bool { return q.Reached(short) }); err != nil {
+			return err
+		}
 	}
 	size := 0
 	if l.path.Transport == wire.RDMA {
 		size = l.mtu
 	}
 	full := l.sendProbe(size)
-	err := l.awaitProbe(ctx, func() bool { return q.Reached(full) })
-	if err != nil && l.path.ShortProbe && (q.Reached(short) && !q.Reached(full) || p.heard && !p.received) {
+	err := l.awaitProbe(ctx, func() bool { return p.received && q.Reached(full) })
+	if err != nil && l.path.ShortProbe && (!q.Reached(full) || p.heard && !p.received) {
 		return fmt.Errorf("%w: %w", wire.ErrFullPacketsLost, err)
 	}
 	if err == nil {

@@ -1,4 +1,4 @@
-package channel
+package fabric
 
 import (
 	"errors"
@@ -9,26 +9,29 @@ import (
 	"strings"
 )
 
-// readFabric fills in the settings that a fabric's operator chooses.
-func (s *settings) readFabric() error {
+// Settings are what a fabric's operator chooses.
+type Settings struct {
+	TrafficClass, ServiceLevel uint8
+	Restriction
+}
+
+// FromEnvironment fills each field that is zero from its variable. A variable that is refused leaves its field alone.
+func (s Settings) FromEnvironment() (Settings, error) {
 	err := errors.Join(
 		fillNumber(&s.TrafficClass, "VERBENA_TRAFFIC_CLASS", math.MaxUint8),
 		fillNumber(&s.ServiceLevel, "VERBENA_SERVICE_LEVEL", 15),
 		s.readGIDIndex(), s.readPKey())
-	if s.GIDIndex != nil {
-		s.GIDIndex = new(*s.GIDIndex) // the caller keeps its own
-	}
-	return err
+	return s, err
 }
 
-func (s *settings) readGIDIndex() error {
+func (s *Settings) readGIDIndex() error {
 	if s.GIDIndex != nil {
-		if *s.GIDIndex < 0 || *s.GIDIndex > math.MaxUint8 {
-			return fmt.Errorf("Config.GIDIndex is %d: use 0 to %d, or nil for the default", *s.GIDIndex, math.MaxUint8)
+		if s.GIDIndex = new(*s.GIDIndex); *s.GIDIndex < 0 || *s.GIDIndex > maxGIDIndex { // the caller keeps its own
+			return fmt.Errorf("the GIDIndex is %d: use 0 to %d, or nil for the default", *s.GIDIndex, maxGIDIndex)
 		}
 		return nil
 	}
-	index, set, err := numberIn("VERBENA_GID_INDEX", math.MaxUint8)
+	index, set, err := numberIn("VERBENA_GID_INDEX", maxGIDIndex)
 	if set {
 		s.GIDIndex = new(int(index))
 	}
@@ -36,21 +39,23 @@ func (s *settings) readGIDIndex() error {
 }
 
 // readPKey refuses a key such as 8001, which tools print in hexadecimal and which is also a decimal number.
-func (s *settings) readPKey() error {
+func (s *Settings) readPKey() error {
 	const variable, forms = "VERBENA_PKEY", "use a key in hexadecimal, such as 0x8001, or auto"
-	source, text := "Config.PKey", strings.TrimSpace(os.Getenv(variable))
-	if s.PKey == 0 {
-		key, set, err := numberIn(variable, math.MaxUint16)
-		if err != nil || set && key > 9 && !strings.HasPrefix(strings.ToLower(text), "0x") {
+	source, key := "PKey", s.PKey
+	if key == 0 {
+		text := strings.TrimSpace(os.Getenv(variable))
+		n, set, err := numberIn(variable, math.MaxUint16)
+		if err != nil || n > 9 && !strings.HasPrefix(strings.ToLower(text), "0x") {
 			return fmt.Errorf("%s: invalid partition key %q: %s", variable, text, forms)
 		} else if !set {
 			return nil
 		}
-		source, s.PKey = variable, uint16(key)
+		source, key = variable, uint16(n)
 	}
-	if s.PKey&math.MaxInt16 == 0 {
-		return fmt.Errorf("%s: %#04x names no partition: %s", source, s.PKey, forms)
+	if partition(key) == 0 {
+		return fmt.Errorf("%s: %#04x names no partition: %s", source, key, forms)
 	}
+	s.PKey = key
 	return nil
 }
 
