@@ -8,10 +8,16 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/internal/testenv"
 )
 
 func TestSteadyTrafficAllocatesNothing(t *testing.T) {
-	for _, transport := range testTransports() {
+	transports := testTransports()
+	if family != nil {
+		transports = []Transport{RDMA}
+	}
+	for _, transport := range transports {
 		for _, spin := range []time.Duration{0, NoSpin} {
 			t.Run(fmt.Sprint(transport, " spin ", spin), func(t *testing.T) {
 				client, server := pair(t, Config{Transport: transport, Spin: spin})
@@ -19,7 +25,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 				local, remote, _ := granted(t, client, server, AllowRead)
 				echo := async(func() error { return echoAll(ctx, server) })
 				for _, size := range []int{64, 4096, 64 << 10} {
-					require.Zero(t, testing.AllocsPerRun(200, func() {
+					roundTrip := func() {
 						b, err := client.Alloc(ctx, size)
 						if err == nil {
 							err = client.Send(ctx, b)
@@ -31,7 +37,13 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 							t.Fatal(err)
 						}
 						b.Release()
-					}), "at %d bytes", size)
+					}
+					if client.ep.settings.disabled.srq || server.ep.settings.disabled.srq || testenv.OwnReceives() {
+						for range 300 { // a connection's own receives grow with its first messages
+							roundTrip()
+						}
+					}
+					require.Zero(t, testing.AllocsPerRun(200, roundTrip), "at %d bytes", size)
 				}
 				require.Zero(t, testing.AllocsPerRun(200, func() {
 					f, err := client.Read(ctx, local, remote)

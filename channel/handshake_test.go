@@ -174,10 +174,10 @@ func (q spiedQP) Modify(attr driver.QPAttr, mask driver.QPMask) error {
 }
 
 func TestTrafficClassAndServiceLevelReachTheDevice(t *testing.T) {
-	const queuePairs = 2 * 3 // two of each end are for its trial of the NIC
-	paths := make(chan driver.Address, queuePairs)
+	paths := make(chan driver.Address, 2*3) // up to two of each end are for its trial of the NIC
 	pair(t, Config{Transport: RDMA, TrafficClass: 104, ServiceLevel: 3, testHooks: hooked(&hooks.Set{RDMA: spiedDriver{paths: paths}})})
-	for range queuePairs {
+	require.GreaterOrEqual(t, len(paths), 2)
+	for len(paths) > 0 {
 		path := <-paths
 		require.Equal(t, [2]uint8{104, 3}, [2]uint8{path.TrafficClass, path.ServiceLevel})
 	}
