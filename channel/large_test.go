@@ -185,7 +185,11 @@ func TestLargeMessagesCrossLimitedCards(t *testing.T) {
 				expect(t, server, i, size)
 				require.NoError(t, <-sent)
 				if i == 0 {
-					require.Equal(t, test.copies, server.Stats().BytesCopied > 0)
+					var end uint64 // that is copied in any case
+					if name == "no windows" || !usesWindows(client.ep) {
+						end = leastOfferWithoutWindows - 1
+					}
+					require.Equal(t, test.copies, server.Stats().BytesCopied > end)
 				}
 			}
 			require.NoError(t, client.Close())

@@ -50,9 +50,20 @@ func TestMessagesOfEverySizeAreEchoed(t *testing.T) {
 		}
 		require.NoError(t, client.Close())
 		require.NoError(t, <-echo)
-		require.Zero(t, client.Stats().BytesCopied+server.Stats().BytesCopied)
+		for from, to := range map[*Conn]*Conn{client: server, server: client} {
+			copied := 0
+			for _, size := range everySize {
+				if !usesWindows(from.ep) && size > wire.MaxPayload && size < leastOfferWithoutWindows {
+					copied += size
+				}
+			}
+			require.EqualValues(t, copied, to.Stats().BytesCopied)
+		}
 	})
 }
+
+// leastOfferWithoutWindows is the size below which a NIC without memory windows sends a large message in pieces.
+const leastOfferWithoutWindows = 512 << 10
 
 func echoAll(ctx context.Context, c *Conn) error {
 	for {
@@ -470,11 +481,13 @@ func TestSlowReaderBlocksOnlyItsOwnSender(t *testing.T) {
 }
 
 func TestWindowGrowsBehindAMessageOnItsWayButNotBehindAnUnreadOne(t *testing.T) {
+	playedOnly(t)
 	const eager, lazy = defaultWindow / 2, 4 * defaultWindow
 	for name, arrived := range map[string]bool{"on its way": false, "unread": true} {
 		t.Run(name, func(t *testing.T) {
 			checkResources(t)
-			config, _ := simulatedCard("a", nil)
+			// Without a memory window, the first message would come in pieces and not by a read.
+			config, _ := simulatedCard("a", func(m *soft.Model) { m.Attr.Capabilities, m.Attr.Quirks = m.Attr.Capabilities|driver.CapWindows, 0 })
 			peer, faults := simulatedCard("b", nil)
 			receiver, sender := connectRogue(t, open(t, peer), listen(t, open(t, config)))
 			want := defaultWindow

@@ -20,6 +20,7 @@ type deviceSpy struct {
 	posts    map[post]bool
 	binds    map[bind]bool
 	keys     map[uint64]uint32              // of regions, by address
+	memory   map[uint32][]byte              // of regions, by local key
 	rewrites map[uint32]func([]byte) []byte // by queue pair number
 }
 
@@ -36,6 +37,7 @@ type bind struct {
 // in returns config with the spy in it.
 func (s *deviceSpy) in(config Config) Config {
 	s.posts, s.binds, s.keys, s.rewrites = map[post]bool{}, map[bind]bool{}, map[uint64]uint32{}, map[uint32]func([]byte) []byte{}
+	s.memory = map[uint32][]byte{}
 	hooks.Of(&config).WrapPD = func(pd driver.PD) driver.PD { return watchedPD{pd, s} }
 	return config
 }
@@ -64,11 +66,16 @@ func (s *deviceSpy) keyOf(t *testing.T, memory []byte) uint32 {
 	return s.keys[mem.Addr(memory)]
 }
 
-// rewriteNext replaces the bytes of a queue pair's next inline send.
+// rewriteNext replaces the bytes of a queue pair's next frame, which must be short, with no more of them.
 func (s *deviceSpy) rewriteNext(qp uint32, rewrite func([]byte) []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rewrites[qp] = rewrite
+}
+
+func (s *deviceSpy) bytesOf(sge driver.SGE) []byte {
+	region := s.memory[sge.LKey]
+	return region[sge.Addr-mem.Addr(region):][:sge.Length]
 }
 
 type (
@@ -92,6 +99,7 @@ func (pd watchedPD) Register(memory []byte, access driver.Access) (driver.MR, er
 		pd.spy.mu.Lock()
 		defer pd.spy.mu.Unlock()
 		pd.spy.keys[mem.Addr(memory)] = region.RKey()
+		pd.spy.memory[region.LKey()] = memory
 	}
 	return region, err
 }
@@ -138,8 +146,14 @@ func (q watchedQP) PostSend(wrs []driver.SendWR) (int, error) {
 		if wr.Op == driver.OpBind {
 			s.binds[bind{wr.Window, wr.RKey}] = true
 		}
-		if rewrite := s.rewrites[q.Num()]; rewrite != nil && wr.Flags&driver.Inline != 0 {
-			wrs[i].Data = rewrite(wr.Data)
+		if rewrite := s.rewrites[q.Num()]; rewrite != nil && wr.Op == driver.OpSend {
+			if wr.Flags&driver.Inline != 0 {
+				wrs[i].Data = rewrite(wr.Data)
+			} else {
+				staged, sge := s.bytesOf(wr.SGEs[0]), wr.SGEs[0]
+				sge.Length = uint32(copy(staged, rewrite(staged)))
+				wrs[i].SGEs = []driver.SGE{sge}
+			}
 			delete(s.rewrites, q.Num())
 		}
 	}

@@ -16,7 +16,8 @@ type ConnStats struct {
 	BytesCopied uint64
 	// CreditStalls counts the sends that had to wait for the peer to receive.
 	CreditStalls uint64
-	// Doorbells counts the posts to the send queue, ring or socket, each of one or more requests.
+	// Doorbells counts the posts to the send queue, ring or socket, each of one or more requests. It
+	// leaves out those that only settle the receives of a NIC without a shared receive queue.
 	Doorbells uint64
 	// Failovers counts the rails that have failed while the connection went on.
 	Failovers uint64

@@ -63,7 +63,7 @@ func TestBrokenRuleEndsThatConnectionOnly(t *testing.T) {
 			config = spy.in(config)
 		}
 		ep := open(t, config)
-		// A credit frame is short enough to be inline, where the spy can change it.
+		// A credit frame is short, so the spy can change it.
 		rewritten := func(rewrite func(frame []byte) []byte) misdeed {
 			return inTurn(func(c *rogueConn) { spy.rewriteNext(c.queuePair, rewrite) }, credit)
 		}

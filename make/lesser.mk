@@ -3,6 +3,7 @@
 #                     memory windows: at both ends, and at one
 
 FAMILIES ?= mlx5 broadcom intel amd azure
+FAMILY_TIMEOUT ?= 5m
 FAMILY_RUNS = $(foreach family,$(FAMILIES),$(family)/channel $(family)/internal/faulttest)
 
 .PHONY: test-families family-tests $(FAMILY_RUNS) test-lesser
@@ -16,7 +17,7 @@ family-tests:
 
 $(FAMILY_RUNS): FAMILY = $(firstword $(subst /, ,$@))
 $(FAMILY_RUNS): family-tests
-	@cd $(@:$(FAMILY)/%=%) && printf '%s: ' $@ && VERBENA_TEST_FAMILY=$(FAMILY) $(CURDIR)/build/families/$(@F).test -test.timeout 5m
+	@cd $(@:$(FAMILY)/%=%) && printf '%s: ' $@ && VERBENA_TEST_FAMILY=$(FAMILY) $(CURDIR)/build/families/$(@F).test -test.timeout $(FAMILY_TIMEOUT)
 
 test-lesser: export VERBENA_TEST_DISABLE = srq,windows
 test-lesser: export TEST_TIMEOUT = 10m

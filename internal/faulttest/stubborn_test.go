@@ -67,7 +67,7 @@ func (d stubbornDevice) AllocPD() (driver.PD, error) {
 
 func (pd stubbornPD) CreateQP(config driver.QPConfig) (driver.QP, error) {
 	qp, err := pd.PD.CreateQP(config)
-	if pd.kept == nil {
+	if trial := config.Caps.SendDepth == 2; pd.kept == nil || trial {
 		return qp, err
 	}
 	return stubbornQP{qp, pd.kept}, err
@@ -89,8 +89,12 @@ func (q stubbornQP) Close() error {
 func TestMemoryIsKeptForAQueuePairThatCanBeNeitherStoppedNorDestroyed(t *testing.T) {
 	const size = 10_000
 	card := stubbornCard{kept: make(chan driver.QP, 1)}
-	config, faults := card.configure(setup{Config: channel.Config{Linger: time.Millisecond}})
-	a, b := open(t, config, faults), simulatedCard.open(t, setup{})
+	// Without memory windows or enough inline bytes, further queue pairs would be made.
+	oneQueuePair := func(m *soft.Model) {
+		m.Attr.Capabilities, m.Attr.Quirks, m.MaxInline = m.Attr.Capabilities|driver.CapWindows, 0, 512
+	}
+	config, faults := card.configure(setup{Config: channel.Config{Linger: time.Millisecond}, model: oneQueuePair})
+	a, b := open(t, config, faults), simulatedCard.open(t, setup{model: oneQueuePair})
 	client, server := connect(t, a, b)
 	ctx := bounded(t)
 	g, err := server.Grant(ctx, hold(t, server, 1, size), channel.AllowRead)

@@ -27,6 +27,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 	"github.com/verbena-rdma/verbena/internal/noise"
+	"github.com/verbena-rdma/verbena/internal/testenv"
 )
 
 func TestOldCompletionsDoNotReachTheNextConnection(t *testing.T) {
@@ -40,6 +41,7 @@ func TestOldCompletionsDoNotReachTheNextConnection(t *testing.T) {
 		old, oldPeer := connect(t, a, b)
 		oldRemote := share(t, oldPeer, old, 1, 100)
 
+		series{40, []int{1000}}.exchange(t, old, oldPeer) // the messages below need frame credit
 		a.faults.HoldCompletions(soft.AllCompletions)
 		oldRead, err := old.Read(bounded(t), hold(t, old, 0, 100), oldRemote)
 		require.NoError(t, err)
@@ -83,7 +85,11 @@ func TestCloseResolvesEveryOperationOnAStalledPeer(t *testing.T) {
 			futures, err = client.Post(ctx, nil, ops...)
 			return err
 		})
-		eventually(t, "the queue fills", func() bool { return client.Stats().InFlight >= 30 })
+		full := 26
+		if !testenv.NIC().Capabilities.Has(driver.CapWindows) {
+			full = 2 // in a private domain, the first atomic operation waits for those before it
+		}
+		eventually(t, "the queue fills", func() bool { return client.Stats().InFlight >= full })
 		sent := async(func() error { return endless(5000).send(ctx, client) })
 
 		require.ErrorIs(t, client.Close(), os.ErrDeadlineExceeded)
@@ -270,7 +276,7 @@ func TestALateReadLandsOnlyInItsOwnMemory(t *testing.T) {
 
 func TestAWithdrawnMessageLandsOnlyInItsOwnMemory(t *testing.T) {
 	each(t, softMedia, func(t *testing.T, m medium) {
-		const size = 300_000
+		const size = 600_000 // which is read, also without memory windows
 		a, b := m.open(t, setup{}), m.open(t, setup{})
 		client, server := connect(t, a, b)
 

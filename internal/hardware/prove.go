@@ -25,21 +25,21 @@ type Defects struct{ Inline, Windows error }
 
 // Prove tries out inline sends and memory windows, on queue pairs that are connected to themselves. It blames a
 // feature only for a wrong result, and never for a lack of resources or for silence. It may block for half a second.
-func Prove(device driver.Device, trial Trial) (found Defects) {
+// The error is for what it could not free.
+func Prove(device driver.Device, trial Trial) (found Defects, err error) {
 	if trial.Inline == 0 && !trial.Windows {
-		return found
+		return found, nil
 	}
 	var loops bool // not every device or switch turns a packet round
-	_ = withLoop(device, trial, func(l *loop) error {
+	err = withLoop(device, trial, func(l *loop) {
 		if loops = l.echo(trialSize, 0) == nil; loops {
-			found.Inline = l.proveInline()
+			found.Inline = onlyDefect(l.proveInline())
 		}
-		return nil
 	})
-	if trial.Windows {
-		found.Windows = withLoop(device, trial, func(l *loop) error { return l.proveWindow(loops) })
+	if trial.Windows && err == nil {
+		err = withLoop(device, trial, func(l *loop) { found.Windows = onlyDefect(l.proveWindow(loops)) })
 	}
-	return found
+	return found, err
 }
 
 // A defect is a wrong result, as opposed to a step that could not be taken.
@@ -60,7 +60,7 @@ func (l *loop) proveInline() error {
 			break
 		}
 		if err := l.echo(n, driver.Inline); err != nil {
-			return onlyDefect(err)
+			return err
 		}
 	}
 	return nil
@@ -87,14 +87,14 @@ func (l *loop) echo(n int, flags driver.SendFlags) error {
 }
 
 // proveWindow binds a window, reads through it if packets turn round, and invalidates it.
-func (l *loop) proveWindow(loops bool) (err error) {
+func (l *loop) proveWindow(loops bool) error {
 	window, err := AllocWindow(l.pd)
 	if errors.Is(err, syscall.EOPNOTSUPP) {
 		return defect{err}
 	} else if err != nil {
 		return err
 	}
-	defer window.Close()
+	l.objects = append(l.objects, &window)
 	from, to := l.halves(trialSize)
 	_, _ = rand.Read(from) // never fails
 	key, address := window.NextKey(), l.at(from)[0].Addr

@@ -2,7 +2,10 @@ package hardware
 
 import (
 	"errors"
-	"runtime"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -20,47 +23,60 @@ var errSilent = errors.New("no completion came")
 
 // A loop is a queue pair that is connected to itself, with all that it needs.
 type loop struct {
-	device driver.Device
-	trial  Trial
-	pd     driver.PD
-	cq     driver.CQ
-	qp     driver.QP
-	memory []byte
-	region driver.MR
+	device  driver.Device
+	trial   Trial
+	pd      driver.PD
+	cq      driver.CQ
+	qp      driver.QP
+	memory  []byte
+	region  driver.MR
+	objects []io.Closer // in the order of creation
 }
 
-// withLoop returns the defect that use finds, if any.
-func withLoop(device driver.Device, trial Trial, use func(*loop) error) (err error) {
+// withLoop calls use, unless no loop can be made. Its error is only for what could not be freed.
+func withLoop(device driver.Device, trial Trial, use func(*loop)) error {
 	l := &loop{device: device, trial: trial, memory: make([]byte, 2*trialSize)}
-	defer runtime.KeepAlive(l.memory)
-	if l.pd, err = device.AllocPD(); err != nil {
-		return nil
+	if l.open() == nil {
+		use(l)
 	}
-	defer l.pd.Close()
-	if l.cq, err = device.CreateCQ(driver.CQConfig{Entries: 4}); err != nil {
-		return nil
+	for _, object := range slices.Backward(l.objects) {
+		if err := object.Close(); err != nil {
+			unfreed.Store(l, nil)
+			return fmt.Errorf("end the trial of device %s: %w", device.Attr().Name, err)
+		}
 	}
-	defer l.cq.Close()
+	return nil
+}
+
+// unfreed keeps from the collector the loops whose memory a device may still reach.
+var unfreed sync.Map
+
+func (l *loop) open() (err error) {
+	if l.pd, err = l.device.AllocPD(); err != nil {
+		return err
+	}
+	l.objects = append(l.objects, l.pd)
+	if l.cq, err = l.device.CreateCQ(driver.CQConfig{Entries: 4}); err != nil {
+		return err
+	}
+	l.objects = append(l.objects, l.cq)
 	access := driver.AccessLocalWrite
-	if trial.Windows {
+	if l.trial.Windows {
 		access |= driver.AccessWindowBind
 	}
 	if l.region, err = l.pd.Register(l.memory, access); err != nil {
-		return nil
+		return err
 	}
-	defer l.region.Close()
+	l.objects = append(l.objects, l.region)
 	l.qp, _, err = CreateQP(l.pd, driver.QPConfig{
 		Type: driver.RC, SendCQ: l.cq, RecvCQ: l.cq,
-		Caps: driver.QPCaps{SendDepth: 2, RecvDepth: 1, SendSGE: 1, RecvSGE: 1, Inline: trial.Inline},
+		Caps: driver.QPCaps{SendDepth: 2, RecvDepth: 1, SendSGE: 1, RecvSGE: 1, Inline: l.trial.Inline},
 	})
 	if err != nil {
-		return nil
+		return err
 	}
-	defer l.qp.Close()
-	if err := l.connect(); err != nil {
-		return nil
-	}
-	return onlyDefect(use(l))
+	l.objects = append(l.objects, l.qp)
+	return l.connect()
 }
 
 func (l *loop) connect() error {

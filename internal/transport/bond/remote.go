@@ -29,7 +29,7 @@ func (a *remote) CanOffer(view mem.View) bool {
 	if r := a.rails.carrier; r.link.CanBind(view) {
 		return r.main.parts.Remote.CanOffer(view)
 	}
-	return a.exposed.privateOffers < maxPrivateOffers
+	return len(view.Data) >= minPrivateOffer && a.exposed.privateOffers < maxPrivateOffers
 }
 
 // Pin prepares the carrier. Other rails pin what they need by themselves.

@@ -9,6 +9,9 @@ const (
 	maxKeys, maxKept = 1 << 14, 1 << 16
 	// maxPrivateOffers bounds the regions that its Pulls can make us register.
 	maxPrivateOffers = 1024
+	// Without a memory window, each offer is a registration of some tens of microseconds. For less than
+	// minPrivateOffer, pieces that the receiver copies are quicker.
+	minPrivateOffer = 512 << 10
 
 	// A receiver confirms frames unasked once this many, or this many bytes, have arrived.
 	ackFrames, ackBytes = 64, 256 << 10

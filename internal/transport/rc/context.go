@@ -125,7 +125,7 @@ func (c *deviceContext) build(address fabric.Candidate) (err error) {
 		return err
 	}
 	c.sizes = sizesFor(c.transport, c.attr, gbps, t.limitFor(c.transport), t.config.Shards)
-	if t.config.NoInline {
+	if t.config.NoInline || c.attr.Quirks.Has(driver.QuirkNoInline) {
 		c.sizes.inline = 0
 	}
 	if c.transport == wire.RDMA {

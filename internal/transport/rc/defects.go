@@ -31,10 +31,11 @@ func (d *defects) of(c *deviceContext, address fabric.Candidate) hardware.Defect
 func (c *deviceContext) prove(address fabric.Candidate) hardware.Defects {
 	config := &c.shard.owner.config
 	pkeyIndex, _ := fabric.PKeyIndex(address, address) // a limited member cannot reach itself, and proves less
-	found := hardware.Prove(c.device, hardware.Trial{
+	found, unfreed := hardware.Prove(c.device, hardware.Trial{
 		Path: fabric.Address(address, address, config.TrafficClass, config.ServiceLevel), PKeyIndex: pkeyIndex, MTU: address.MTU,
 		Inline: c.sizes.inline, Windows: c.attr.Capabilities.Has(driver.CapWindows),
 	})
+	config.Report(unfreed)
 	for feature, err := range map[string]error{"inline": found.Inline, "windows": found.Windows} {
 		if err != nil { // the logger is the user's code, so it runs under no lock
 			go config.Logger.Warn("verbena: a feature of the device does not work, and will not be used", "device", c.name, "feature", feature, "error", err)

@@ -175,6 +175,7 @@ func (q *sendQueue) postLone(r *request) bool {
 
 func (q *sendQueue) post(wrs []driver.SendWR) {
 	q.posted += transport.Ticket(len(wrs))
+	q.doorbells++
 	q.ring(wrs)
 }
 
@@ -185,7 +186,6 @@ func (q *sendQueue) ring(wrs []driver.SendWR) {
 	if _, err := q.framer.qp.PostSend(wrs); err != nil {
 		q.Abort(transport.Refused, fmt.Errorf("post to the send queue: %w", err))
 	}
-	q.doorbells++
 	q.poll.Posted()
 }
 
