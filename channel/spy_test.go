@@ -20,7 +20,7 @@ type deviceSpy struct {
 	posts    map[post]bool
 	binds    map[bind]bool
 	keys     map[uint64]uint32              // of regions, by address
-	memory   map[uint32][]byte              // of regions, by local key
+	regions  [][]byte                       // oldest first
 	rewrites map[uint32]func([]byte) []byte // by queue pair number
 }
 
@@ -37,7 +37,6 @@ type bind struct {
 // in returns config with the spy in it.
 func (s *deviceSpy) in(config Config) Config {
 	s.posts, s.binds, s.keys, s.rewrites = map[post]bool{}, map[bind]bool{}, map[uint64]uint32{}, map[uint32]func([]byte) []byte{}
-	s.memory = map[uint32][]byte{}
 	hooks.Of(&config).WrapPD = func(pd driver.PD) driver.PD { return watchedPD{pd, s} }
 	return config
 }
@@ -74,8 +73,12 @@ func (s *deviceSpy) rewriteNext(qp uint32, rewrite func([]byte) []byte) {
 }
 
 func (s *deviceSpy) bytesOf(sge driver.SGE) []byte {
-	region := s.memory[sge.LKey]
-	return region[sge.Addr-mem.Addr(region):][:sge.Length]
+	for _, region := range slices.Backward(s.regions) {
+		if offset := sge.Addr - mem.Addr(region); offset < uint64(len(region)) {
+			return region[offset:][:sge.Length]
+		}
+	}
+	panic("the request's memory was never registered")
 }
 
 type (
@@ -99,7 +102,7 @@ func (pd watchedPD) Register(memory []byte, access driver.Access) (driver.MR, er
 		pd.spy.mu.Lock()
 		defer pd.spy.mu.Unlock()
 		pd.spy.keys[mem.Addr(memory)] = region.RKey()
-		pd.spy.memory[region.LKey()] = memory
+		pd.spy.regions = append(pd.spy.regions, memory)
 	}
 	return region, err
 }

@@ -13,7 +13,7 @@ test-families:
 	@$(MAKE) --no-print-directory --keep-going --jobs --output-sync $(FAMILY_RUNS)
 
 family-tests:
-	@$(GO) test -c -o build/families/ ./channel ./internal/faulttest
+	@CGO_ENABLED=0 $(GO) test -c -o build/families/ ./channel ./internal/faulttest
 
 $(FAMILY_RUNS): FAMILY = $(firstword $(subst /, ,$@))
 $(FAMILY_RUNS): family-tests

@@ -39,16 +39,16 @@ func blocked(client, _ *side) { client.faults = map[string]bool{"probe rdma a0-b
 func TestABlockedPathIsLeftAloneForLongerAndLonger(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &dialer{t: t, prepare: blocked}
-		for _, rest := range []time.Duration{10, 20, 40, 80, 160, 320, 600, 600} {
+		for _, rest := range []int{10, 20, 40, 80, 160, 320, 600, 600} {
 			_, took := d.dial()
 			require.Equal(t, probeTimeout, took)
-			time.Sleep(rest*time.Second - 1)
+			time.Sleep(time.Duration(rest)*time.Second - time.Nanosecond)
 			client, took := d.dial()
 			require.Zero(t, took)
 			requireTransport(t, wire.TCP, client)
 			require.ErrorIs(t, client.result.PassedOver[1].Err, syscall.ETIMEDOUT)
 			require.ErrorContains(t, client.result.PassedOver[1].Err, "an earlier dial failed")
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 		}
 		d.prepare = func(_, _ *side) {}
 		client, _ := d.dial()

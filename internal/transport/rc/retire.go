@@ -20,15 +20,22 @@ func (q *sendQueue) complete(run []driver.WC) {
 		}
 	}
 	q.releaseViews()
+	if q.retired == before {
+		q.resume()
+		q.mu.Unlock()
+		return
+	}
 	q.shared.entries.give(int(q.retired - before))
 	if q.waiting.head == nil && !q.dueCompletion() {
 		q.coalescer.caughtUp()
 	}
-	if q.retired != before {
-		q.probe.changed.Broadcast()
-		q.handler.Progress()
+	q.probe.changed.Broadcast()
+	q.handler.Progress()
+	if q.stall <= awaitingCompletion {
+		q.stall = flowing
 	}
-	q.resume()
+	q.Push(transport.Soon)
+	q.signal()
 	q.mu.Unlock()
 }
 

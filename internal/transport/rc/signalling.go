@@ -37,15 +37,16 @@ func (q *sendQueue) takeCredit(s wire.Signal) error {
 	return err
 }
 
-// resume posts what has been waiting. Frames go first, so that no signal takes the receive that one needs.
+// resume posts what has been waiting for credit or for a signal's slot, and leaves alone what is held back or
+// corked. Frames go first, so that no signal takes the receive that one needs.
 func (q *sendQueue) resume() {
 	posted := q.posted
-	if q.stall <= awaitingCompletion {
+	if q.stall == awaitingCompletion {
 		q.stall = flowing
+		q.Push(transport.Soon)
 	}
-	q.Push(transport.Soon)
 	q.signal()
-	if q.credit.limited && q.posted != posted {
+	if q.posted != posted {
 		q.handler.Progress() // a stream's writer waits for its bytes to leave
 	}
 }
