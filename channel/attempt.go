@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/handshake"
@@ -171,8 +172,11 @@ type queuePairAttempt struct {
 	queuePair *rc.Link
 }
 
-func (a queuePairAttempt) Attach() *wire.Attach            { return a.queuePair.Attach() }
-func (a queuePairAttempt) Probe(ctx context.Context) error { return a.queuePair.Probe(ctx) }
+func (a queuePairAttempt) Attach() *wire.Attach { return a.queuePair.Attach() }
+
+func (a queuePairAttempt) Probe(ctx context.Context, fullWait time.Duration) error {
+	return a.queuePair.ProbeBriefly(ctx, fullWait)
+}
 
 func (a queuePairAttempt) Connect(theirs *wire.Attach) error {
 	a.conn.session.Meet(theirs)

@@ -58,11 +58,28 @@ func TestANICDoesWithoutWhatFailsItsFirstTrial(t *testing.T) {
 	}
 }
 
+func TestATrialThatCouldNotBeMadeIsMadeAgain(t *testing.T) {
+	playedOnly(t)
+	checkResources(t)
+	faulty, nic := simulatedCard("faulty", func(m *soft.Model) { m.CorruptsInline, m.MaxInline, m.Attr.Quirks = true, 96, 0 })
+	sound, _ := simulatedCard("sound", nil)
+	ep, ln := open(t, faulty), listen(t, open(t, sound))
+	nic.LimitMemlock(0)
+	client, _ := connect(t, ep, ln)
+	require.Equal(t, TCP, client.Transport())
+	nic.LimitMemlock(-1)
+	client, server := connect(t, ep, ln)
+	require.Equal(t, RDMA, client.Transport())
+	exchangeEverySize(t, client, server)
+}
+
 func TestAPathThatLosesFullPacketsGetsALowerMTU(t *testing.T) {
 	playedOnly(t)
 	checkResources(t)
 	narrow, _ := simulatedCard("client", func(m *soft.Model) { m.PathMTU = 1024 })
 	wide, _ := simulatedCard("server", nil)
+	narrow.Transport, narrow.HandshakeTimeout = RDMA, time.Hour // the last attempt does not wait that long for full packets
+	wide.HandshakeTimeout = time.Hour
 	ep, ln := open(t, narrow), listen(t, open(t, wide))
 	for range 2 {
 		client, server := connect(t, ep, ln)

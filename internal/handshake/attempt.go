@@ -13,6 +13,10 @@ import (
 // probeTimeout is how long an RDMA path has to show that it works, if another attempt follows.
 const probeTimeout = time.Second
 
+// fullProbeWait is how long full packets have, on a path that passes short ones and may get a lower MTU. It
+// outlasts one retransmission at the default timeout.
+const fullProbeWait = 1500 * time.Millisecond
+
 // runAttempt prepares, connects and probes one path. Each step ends with the two sides telling each
 // other how it went, so they give up together, and neither sends before the other is ready. Last
 // says that no attempt follows.
@@ -49,7 +53,11 @@ func runAttempt(c *conversation, backend Backend, path Path, last bool) (_ Attem
 	if path.Transport == wire.RDMA && !last {
 		limit = min(limit, probeTimeout)
 	}
-	if _, err := c.exchange(wire.Step{}, probe(c.ctx, attempt, limit)); err != nil {
+	var fullWait time.Duration
+	if path.mayStepDown() {
+		fullWait = fullProbeWait
+	}
+	if _, err := c.exchange(wire.Step{}, probe(c.ctx, attempt, limit, fullWait)); err != nil {
 		return nil, err
 	}
 	return attempt, nil
@@ -61,11 +69,11 @@ func refuseAttempt(c *conversation, reason error) error {
 	return err
 }
 
-func probe(ctx context.Context, attempt Attempt, limit time.Duration) error {
+func probe(ctx context.Context, attempt Attempt, limit, fullWait time.Duration) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit,
 		wire.Timeout(fmt.Sprintf("a probe message got no answer within %v", limit), syscall.ETIMEDOUT))
 	defer cancel()
-	err := attempt.Probe(ctx)
+	err := attempt.Probe(ctx, fullWait)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return context.Cause(ctx)
 	}

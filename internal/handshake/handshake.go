@@ -143,7 +143,8 @@ type Attempt interface {
 	// Connect joins this end to the peer's. Frames may arrive from then on.
 	Connect(theirs *wire.Attach) error
 	// Probe sends a probe frame and waits for the peer's, or until ctx ends. It is not called on TCP.
-	Probe(ctx context.Context) error
+	// Unless fullWait is 0, it bounds the wait for full probes once short ones have crossed.
+	Probe(ctx context.Context, fullWait time.Duration) error
 }
 
 // A Result is the outcome of a handshake that succeeded. The caller owns its Socket and Attempt.

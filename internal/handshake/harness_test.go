@@ -116,7 +116,7 @@ func (a *fakeAttempt) Connect(theirs *wire.Attach) error {
 	return nil
 }
 
-func (a *fakeAttempt) Probe(ctx context.Context) error {
+func (a *fakeAttempt) Probe(ctx context.Context, _ time.Duration) error {
 	a.probed = true
 	if a.side.faults["probe "+a.name] {
 		<-ctx.Done()

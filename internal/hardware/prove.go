@@ -21,7 +21,11 @@ type Trial struct {
 
 // Defects says why features that a device reports do not work. An error is nil if its feature worked, and also if
 // nothing could be told.
-type Defects struct{ Inline, Windows error }
+type Defects struct {
+	Inline, Windows error
+	// Untried says that a trial could not be made, and may be worth making again.
+	Untried bool
+}
 
 // Prove tries out inline sends and memory windows, on queue pairs that are connected to themselves. It blames a
 // feature only for a wrong result, and never for a lack of resources or for silence. It may block for half a second.
@@ -31,13 +35,19 @@ func Prove(device driver.Device, trial Trial) (found Defects, err error) {
 		return found, nil
 	}
 	var loops bool // not every device or switch turns a packet round
+	found.Untried = true
 	err = withLoop(device, trial, func(l *loop) {
+		found.Untried = trial.Windows
 		if loops = l.echo(trialSize, 0) == nil; loops {
 			found.Inline = onlyDefect(l.proveInline())
 		}
 	})
 	if trial.Windows && err == nil {
-		err = withLoop(device, trial, func(l *loop) { found.Windows = onlyDefect(l.proveWindow(loops)) })
+		err = withLoop(device, trial, func(l *loop) {
+			outcome := l.proveWindow(loops)
+			found.Windows = onlyDefect(outcome)
+			found.Untried = outcome != nil && found.Windows == nil && !errors.Is(outcome, errSilent)
+		})
 	}
 	return found, err
 }

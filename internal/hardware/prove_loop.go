@@ -132,7 +132,8 @@ func (l *loop) do(wr driver.SendWR, completions int) error {
 func (l *loop) blame(op driver.Op, wc driver.WC) error {
 	failure := &driver.CompletionError{Op: op, Status: wc.Status, Vendor: wc.Vendor}
 	port, err := l.device.Port(l.trial.Path.Port)
-	if err != nil || port.State != driver.PortActive || wc.Status == driver.StatusRetriesExceeded {
+	if err != nil || port.State != driver.PortActive ||
+		wc.Status == driver.StatusRetriesExceeded || wc.Status == driver.StatusFlushed || wc.Status == driver.StatusFatal {
 		return failure
 	}
 	return defect{failure}

@@ -143,7 +143,7 @@ func (c *deviceContext) build(address fabric.Candidate) (err error) {
 	c.undo = append(c.undo, events.Close)
 	c.send = newSendResources(&c.memory.staging, c.sizes.cqEntries-c.sizes.receiveEntries)
 	if c.sizes.ownDepth > 0 {
-		c.stock = newReceiveStock(c.memory, &c.sizes)
+		c.stock = newReceiveStock(c.memory, &c.sizes, t.config.PeerTimeout)
 		c.slots, c.receives = nil, c.stock
 	} else {
 		c.slots = &receiveQueue{memory: c.memory, base: c.sizes.baseSlots, capacity: c.sizes.slotCapacity}

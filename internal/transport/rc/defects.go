@@ -10,22 +10,23 @@ import (
 
 // defects remembers what each NIC has failed at, so that an endpoint tries it out only once.
 type defects struct {
-	mu     sync.Mutex
-	byName map[string]func() hardware.Defects
+	mu     sync.Mutex // held across a trial
+	byName map[string]hardware.Defects
 }
 
 // of tries out the features that c would use, unless that has been done.
 func (d *defects) of(c *deviceContext, address fabric.Candidate) hardware.Defects {
 	d.mu.Lock()
-	if d.byName[c.name] == nil {
+	defer d.mu.Unlock()
+	found, known := d.byName[c.name]
+	if !known || found.Untried {
 		if d.byName == nil {
-			d.byName = map[string]func() hardware.Defects{}
+			d.byName = map[string]hardware.Defects{}
 		}
-		d.byName[c.name] = sync.OnceValue(func() hardware.Defects { return c.prove(address) })
+		found = c.prove(address)
+		d.byName[c.name] = found
 	}
-	find := d.byName[c.name]
-	d.mu.Unlock()
-	return find()
+	return found
 }
 
 func (c *deviceContext) prove(address fabric.Candidate) hardware.Defects {

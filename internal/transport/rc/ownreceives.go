@@ -2,6 +2,7 @@ package rc
 
 import (
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
@@ -44,9 +45,10 @@ type ownReceives struct {
 	target    int // how many receives to have posted
 	entries   int // of the completion queue, that the link has reserved
 	wantsLong bool
-	sinceGrow int  // arrivals
-	sinceTidy int  // arrivals
-	sawLong   bool // since the last tidying
+	sinceGrow int       // arrivals
+	sinceTidy int       // arrivals
+	sawLong   bool      // since the last tidying
+	askedAt   time.Time // when others were first seen to wait, since the peer last used a long receive
 }
 
 func (o *ownReceives) outstanding() int { return int(o.posted - o.used) }
@@ -65,17 +67,18 @@ func (o *ownReceives) take() *mem.Block {
 	o.blocks[at] = nil
 	if o.used++; o.isBorrowed(block) {
 		o.borrowed--
+		o.askedAt = time.Time{}
 	}
 	return block
 }
 
 func (o *ownReceives) isBorrowed(block *mem.Block) bool { return len(block.Bytes()) > o.blockSize }
 
-// arrived counts a frame or an announcement of this length.
+// arrived counts a frame or an announcement of this length. A bare frame was judged with its trailer.
 func (o *ownReceives) arrived(length int) {
 	o.sinceGrow++
 	o.sinceTidy++
-	o.sawLong = o.sawLong || length >= wire.ShortReceive
+	o.sawLong = o.sawLong || length > wire.ShortReceive-wire.TrailerSize
 }
 
 // lend reports whether a block may go to a reader, with a message of this size.
@@ -248,6 +251,19 @@ func (o *ownReceives) tidy() {
 		o.reclaim(0)
 	}
 	o.sinceTidy, o.sinceGrow, o.sawLong = 0, 0, false
+}
+
+// endIfHoarding ends the link if its peer has kept long receives from other links for longer than patience.
+func (o *ownReceives) endIfHoarding(contended bool, patience time.Duration) {
+	switch {
+	case !contended || o.borrowed == 0:
+		o.askedAt = time.Time{}
+	case o.askedAt.IsZero():
+		o.askedAt = time.Now()
+	case time.Since(o.askedAt) > patience:
+		o.failure.Abort(transport.Definite, wire.Timeout(
+			"the peer has not given back pinned memory that other connections wait for, within "+patience.String(), syscall.ETIMEDOUT))
+	}
 }
 
 func (o *ownReceives) noteFlush() {

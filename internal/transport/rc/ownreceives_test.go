@@ -106,6 +106,38 @@ func TestLinksTakeTurnsAtTheLastLongReceives(t *testing.T) {
 	}
 }
 
+func TestAPeerThatKeepsLongReceivesFromOthersIsGivenUp(t *testing.T) {
+	n := newNode(t, setup{model: withoutSRQ, maxPinned: MinPinned})
+	held, hoarder := connect(n, newNode(t, setup{}))
+	receiver, sender := connect(n, newNode(t, setup{}))
+	flood(hoarder, held, 20, 5000)
+	n.faults.LimitMemlock(0)
+	var stock *receiveStock
+	hoarder.Frozen(func() {
+		n.shard.eachContext(func(c *deviceContext) { stock = c.stock })
+		stock.whileSteady(func(int) { // the hoarder has all that there is
+			stock.release(0)
+			stock.capacity, stock.patience = stock.owned, 0
+			require.Positive(t, stock.owned)
+		})
+		sender.Send(sender.Alloc(pattern(1, 5000)))
+		require.Eventually(t, func() bool {
+			stock.tidy()
+			return held.Link.(*sendQueue).failure.Stopping()
+		}, transporttest.Patience, time.Millisecond)
+		require.ErrorContains(t, held.AwaitFreed(), "that other connections wait for")
+		receiver.Expect(1, 5000)
+	})
+}
+
+func TestBusyLinksLeaveMemoryForNewOnes(t *testing.T) {
+	n, peer := newNode(t, setup{model: withoutSRQ, maxPinned: 2 * MinPinned}), newNode(t, setup{})
+	for range 16 {
+		a, b := connect(n, peer)
+		flood(b, a, 150, 300)
+	}
+}
+
 func TestATeardownWaitsForItsFlushedReceives(t *testing.T) {
 	n := newNode(t, setup{model: func(m *soft.Model) { withoutSRQ(m); likeMellanox(m) }})
 	a, b := connect(n, newNode(t, setup{}))

@@ -3,6 +3,8 @@ package rc
 import (
 	"context"
 	"fmt"
+	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/transport"
@@ -30,7 +32,7 @@ func (p *probe) arrived(q *sendQueue, last bool) {
 func (l *Link) AwaitProbe(ctx context.Context) error {
 	l.sendQueue.mu.Lock()
 	defer l.sendQueue.mu.Unlock()
-	return l.awaitProbe(ctx, func() bool { return l.probe.received })
+	return l.awaitProbe(ctx, func() bool { return l.probe.heard })
 }
 
 // awaitProbe waits, with the send lock, until ready is true.
@@ -50,7 +52,10 @@ func (l *Link) awaitProbe(ctx context.Context, ready func() bool) error {
 // Probe sends the peer its nonce and waits for ours, or else returns the context's cause. On a NIC the
 // frame fills a packet, since a path can pass small packets and drop full ones. If a short probe goes first, the
 // error of such a path matches wire.ErrFullPacketsLost.
-func (l *Link) Probe(ctx context.Context) error {
+func (l *Link) Probe(ctx context.Context) error { return l.ProbeBriefly(ctx, 0) }
+
+// ProbeBriefly is Probe, but unless wait is 0, it gives the full probes only that long once the short ones have crossed.
+func (l *Link) ProbeBriefly(ctx context.Context, wait time.Duration) error {
 	q, p := &l.sendQueue, &l.probe
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -59,8 +64,13 @@ func (l *Link) Probe(ctx context.Context) error {
 	}
 	if l.path.ShortProbe { // a device may fail at once on a full packet, and flush what went before
 		short := l.sendProbe(0)
-		if err := l.awaitProbe(ctx, func() bool { return q.Reached(short) }); err != nil {
+		if err := l.awaitProbe(ctx, func() bool { return q.Reached(short) && p.heard }); err != nil {
 			return err
+		}
+		if wait > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, wait, wire.Timeout("a probe message got no answer within "+wait.String(), syscall.ETIMEDOUT))
+			defer cancel()
 		}
 	}
 	size := 0
@@ -69,7 +79,7 @@ func (l *Link) Probe(ctx context.Context) error {
 	}
 	full := l.sendProbe(size)
 	err := l.awaitProbe(ctx, func() bool { return p.received && q.Reached(full) })
-	if err != nil && l.path.ShortProbe && (!q.Reached(full) || p.heard && !p.received) {
+	if err != nil && l.path.ShortProbe {
 		return fmt.Errorf("%w: %w", wire.ErrFullPacketsLost, err)
 	}
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -15,12 +16,13 @@ import (
 // for long receives, and the completion queue's entries. The poll lock guards it.
 //
 // It never has fewer than minSlots blocks, and links that find none wait their turn while the others give
-// theirs back. So a long frame always arrives in the end, however little memory can be pinned.
+// theirs back. One whose peer will not is ended. So a long frame arrives in the end, however little memory can be pinned.
 type receiveStock struct {
 	memory   *memory
 	poll     sync.Locker
-	depth    int // of each link's receive queue
-	capacity int // in blocks
+	depth    int           // of each link's receive queue
+	capacity int           // in blocks
+	patience time.Duration // with a peer that keeps blocks from others
 
 	links     map[*ownReceives]struct{}
 	borrowers map[*ownReceives]struct{} // those that want long receives
@@ -37,10 +39,11 @@ type receiveStock struct {
 
 var errNoEntries = errors.New("its completion queue has no room for the receives of another connection: raise Config.Reactors")
 
-func newReceiveStock(m *memory, s *sizes) *receiveStock {
+func newReceiveStock(m *memory, s *sizes, peerTimeout time.Duration) *receiveStock {
 	return &receiveStock{
 		memory: m, depth: s.ownDepth, capacity: s.slotCapacity, entries: s.receiveEntries, freeEntries: s.receiveEntries,
-		links: map[*ownReceives]struct{}{}, borrowers: map[*ownReceives]struct{}{},
+		patience: peerTimeout / 4, // the links that wait must not time out first
+		links:    map[*ownReceives]struct{}{}, borrowers: map[*ownReceives]struct{}{},
 	}
 }
 
@@ -109,15 +112,16 @@ func (s *receiveStock) reserveEntries(held, wanted int) int {
 	return held + more
 }
 
-// mostReceives is a link's share.
+// mostReceives is a link's share. No link gets over half of the stock, and links' own blocks grow only to half as
+// much memory as it has, which leaves some for new links.
 func (s *receiveStock) mostReceives(o *ownReceives) int {
-	switch {
-	case !o.credited:
-		return min(s.depth, maxUncreditedReceives)
-	case o.wantsLong:
-		return min(s.depth, max(s.capacity/len(s.borrowers), idleReceives))
+	most := min(s.capacity*slotSize/2/o.blockSize/len(s.links), maxShortReceives)
+	if !o.credited {
+		most = min(most, maxUncreditedReceives)
+	} else if o.wantsLong {
+		most = s.capacity / max(len(s.borrowers), 2)
 	}
-	return min(s.depth, maxShortReceives)
+	return min(max(most, idleReceives), s.depth)
 }
 
 // take returns a block for a long receive, or nil. It may map and register memory.
@@ -203,6 +207,7 @@ func (s *receiveStock) tidy() {
 	defer s.poll.Unlock()
 	for o := range s.links {
 		o.tidy()
+		o.endIfHoarding(s.contended(), s.patience)
 	}
 	if s.contended() {
 		s.restock()
