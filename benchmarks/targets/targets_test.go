@@ -40,7 +40,7 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 36)
+	require.Len(t, all, 37)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
