@@ -214,6 +214,9 @@ func (q *instantQP) Num() uint32         { return q.num }
 func (q *instantQP) Caps() driver.QPCaps { return q.caps }
 func (q *instantQP) Close() error        { return nil }
 
+// PostRecv is refused, which also ends the trial that an endpoint makes of a new device.
+func (q *instantQP) PostRecv([]driver.RecvWR) (int, error) { return 0, errors.ErrUnsupported }
+
 func (q *instantQP) Modify(attr driver.QPAttr, mask driver.QPMask) error {
 	d := q.device
 	d.mu.Lock()
