@@ -123,6 +123,22 @@ func TestCutLinkTimesOutBothEnds(t *testing.T) {
 	})
 }
 
+func TestAPlayedNICLearnsThatItsPeerHasGoneOnlyByATimeout(t *testing.T) {
+	a, b := newNode(t, Options{Faults: new(Faults)}), newNode(t, Options{})
+	early, _ := joinByRing(a, b)
+	late, _ := joinByRing(a, b)
+	a.attr.Timeout = 0 // for ever
+	patient, _ := joinByRing(a, b)
+	a.post(patient, text(1, "in flight"))
+	a.post(early, text(2, "in flight"))
+	b.closeAll()
+	a.expect(2, driver.StatusRetriesExceeded)
+	until(func() bool { return patient.(*qp).link.err != nil }, a)
+	a.post(late, text(3, "too late"))
+	a.expect(3, driver.StatusRetriesExceeded)
+	a.Empty(a.polled)
+}
+
 func TestShortCutLosesNothing(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, join joiner) {
 		faults := new(Faults)

@@ -318,7 +318,7 @@ func (l *link) end(reason error) {
 		if l.stream {
 			q.fatal()
 		} else if q.typ == driver.RC && q.out.head != nil {
-			q.retire(driver.StatusRetriesExceeded)
+			q.losePeer()
 		}
 	}
 	for l.firstSender != nil {

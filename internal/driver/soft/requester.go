@@ -111,7 +111,7 @@ func (q *qp) sendRequests(l *link) (more bool) {
 			q.retire(r.status)
 			continue
 		case reliable && l.err != nil:
-			q.retire(driver.StatusRetriesExceeded)
+			q.losePeer()
 			return false
 		case reliable && lost:
 			q.awaitTimeout()
@@ -358,6 +358,20 @@ func (q *qp) awaitTimeout() {
 	q.out.pause = lostWait
 	if q.stopTimer(); q.attr.Timeout != 0 {
 		q.startTimer(ackTimeout(q.attr.Timeout))
+	}
+}
+
+// losePeer fails the oldest request on a link that has ended. A context with Faults plays a NIC, which cannot know
+// that its peer has gone, and so spends its retries first.
+func (q *qp) losePeer() {
+	if q.dev.faults == nil {
+		q.retire(driver.StatusRetriesExceeded)
+		return
+	}
+	left := time.Duration(q.attr.Retries - q.out.retries + 1)
+	q.out.pause, q.out.retries = lostWait, q.attr.Retries
+	if q.stopTimer(); q.attr.Timeout != 0 {
+		q.startTimer(left * ackTimeout(q.attr.Timeout))
 	}
 }
 
