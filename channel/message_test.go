@@ -233,8 +233,7 @@ func TestBatchesKeepOrderWithFewDoorbells(t *testing.T) {
 }
 
 func TestCorkedMessagesLeaveTogetherEvenOnAPanic(t *testing.T) {
-	eachTransport(t, func(t *testing.T, config Config) {
-		client, server := pair(t, config)
+	check := func(t *testing.T, client, server *Conn) {
 		before := client.Stats().Doorbells
 		require.Panics(t, func() {
 			client.Cork(func() {
@@ -248,6 +247,14 @@ func TestCorkedMessagesLeaveTogetherEvenOnAPanic(t *testing.T) {
 		for i := range 20 {
 			expect(t, server, i, 50)
 		}
+	}
+	eachSingleLink(t, func(t *testing.T, config Config) {
+		client, server := pair(t, config)
+		check(t, client, server)
+	})
+	runOn(t, "rails", Config{}, func(t *testing.T, config Config) {
+		_, _, client, server := twoRails(t, config) // making the standby rail rings doorbells too
+		check(t, client, server)
 	})
 }
 
