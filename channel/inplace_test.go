@@ -101,6 +101,9 @@ func TestReadsOfADroppedMessageEndBeforeRecvIntoReusesTheirMemory(t *testing.T) 
 	sent := sendAsync(testContext(t), t, client, 1, size)
 	awaitReadable(t, server.Conn)
 	send(t, client, 2, 100)
+	// Without a shared receive queue the FIN needs credit, which the client must hear of before it goes deaf.
+	server.await(t, wire.KindPack, 1)
+	require.NoError(t, server.Flush(testContext(t)))
 	reading := make(chan struct{})
 	stall := sync.OnceFunc(func() {
 		a.nics[0].HoldIncoming()
