@@ -121,6 +121,8 @@ func TestLargeMessageLeavesNoMemoryBehind(t *testing.T) {
 		require.NoError(t, <-sent)
 		require.NoError(t, client.Flush(testContext(t)))
 		require.Zero(t, client.Stats().BytesCopied+server.Stats().BytesCopied)
+		// Without memory windows the message is held until its region is deregistered, which no event announces.
+		require.Eventually(t, func() bool { return client.ep.Stats().BuffersInUse == 0 }, time.Minute, time.Millisecond)
 		for range 2 {
 			client.ep.shards[0].tidy()
 			server.ep.shards[0].tidy()
