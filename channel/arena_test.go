@@ -77,8 +77,8 @@ func TestAReadOnlyFileIsGrantedAndSentWithoutACopy(t *testing.T) {
 func TestAGrantMayBeLargerThanAMemoryWindow(t *testing.T) {
 	test := func(t *testing.T, config Config) {
 		size, page := int(driver.MaxWindowSize)*2+4096, 4096
-		if realRDMA && !longRun {
-			t.Skip("pins 2 GiB, so it needs VERBENA_TEST_LONG=1")
+		if realRDMA && os.Getenv("VERBENA_TEST_HUGE") != "1" {
+			t.Skip("pins a region of 2 GiB, which not every device can, so it needs VERBENA_TEST_HUGE=1")
 		} else if realRDMA {
 			size -= int(driver.MaxWindowSize)
 		}
