@@ -389,6 +389,36 @@ func TestIdleMemoryOfOneReactorMakesRoomForAnother(t *testing.T) {
 	require.NotSame(t, first.parts.Queue, second.parts.Queue)
 }
 
+func TestHeldBuffersLeavePinnedMemoryForNewConnections(t *testing.T) {
+	for name, config := range map[string]Config{
+		"with receives of their own": {Reactors: 1, Disable: "srq"},
+		"on another reactor":         {Reactors: 2},
+	} {
+		runOn(t, name, config, func(t *testing.T, config Config) {
+			config.Transport, config.MaxPinned, config.testHooks = RDMA, 6<<20, onNICs(newNICs(1)).testHooks
+			ep, ln := open(t, config), listen(t, open(t, onNICs(newNICs(1))))
+			ep.turn.Store(1) // next is the shard that Open has equipped
+			first, peer := connect(t, ep, ln)
+			for _, size := range []int{64 << 10, 4 << 10, 300} {
+				for misses := ep.Stats().PoolMisses; ep.Stats().PoolMisses == misses; {
+					defer alloc(t, first, 0, size).Release()
+				}
+			}
+			for range 8 { // plain memory, which is registered for a large message if there is room
+				b := alloc(t, first, 1, 128<<10)
+				defer b.Release()
+				sent := async(func() error { return first.Send(testContext(t), b.Retain()) })
+				expect(t, peer, 1, 128<<10)
+				require.NoError(t, <-sent)
+			}
+			for range 8 {
+				client, server := connect(t, ep, ln)
+				exchangeEverySize(t, client, server)
+			}
+		})
+	}
+}
+
 func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {
 	ep, ln := open(t, Config{}), listen(t, open(t, Config{MaxConns: 1}))
 	_, server := connect(t, ep, ln)

@@ -33,13 +33,17 @@ func (b *Budget) Relax() {
 	b.ceiling, b.refusal = b.limit, ErrExhausted
 }
 
-// check says whether take would fail.
-func (b *Budget) check(n int) error {
-	err := b.take(n)
-	if err == nil {
-		b.give(n)
+// Check says why n more bytes would be refused now, if they would.
+func (b *Budget) Check(n int) error {
+	if b == nil {
+		return nil
 	}
-	return err
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used+n > b.ceiling {
+		return b.refusal
+	}
+	return nil
 }
 
 func (b *Budget) take(n int) error {

@@ -23,6 +23,8 @@ type PoolConfig struct {
 	Access driver.Access
 	// Domain, if set, is where each chunk is registered as it is mapped.
 	Domain *Domain
+	// Headroom is how many bytes of the domain's budget only TryGetEssential may map.
+	Headroom int
 	// Arenas spends memory to save registrations, which are slow on a NIC. A busy class grows by
 	// arenas of whole huge pages, a large request may get an idle block of up to twice its size, and
 	// idle memory stays until Trim or a limit needs it. It changes nothing if Limit is under 32 MiB.
@@ -129,41 +131,48 @@ func (p *Pool) TakeIdleBlocks(n int, into []*Block) (taken, inUse int) {
 // or others are waiting. The bytes are whatever the last owner left.
 func (p *Pool) TryGet(n int) (*Block, error) {
 	p.mu.Lock()
-	block, err := p.tryGet(n)
+	block, err := p.tryGet(n, p.config.Headroom)
 	p.mu.Unlock()
 	return block, err
+}
+
+// TryGetEssential is TryGet for a caller that has no way to do without. It may use the headroom.
+func (p *Pool) TryGetEssential(n int) (*Block, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.tryGet(n, 0)
 }
 
 // Get is TryGet, but waits its turn in place of returning ErrExhausted. Meanwhile it drives the queue
 // that the pool's memory was last posted to.
 func (p *Pool) Get(ctx context.Context, n int) (*Block, error) {
 	p.mu.Lock()
-	block, err := p.tryGet(n)
+	block, err := p.tryGet(n, p.config.Headroom)
 	if err != nil && errors.Is(err, ErrExhausted) {
 		p.stats.Waits++
 		block, err = awaitBlock(ctx, &p.waiters, &p.mu, &p.returns, p.lastQueue.Load(),
-			func() (*Block, error) { return p.takeOrGrow(n) })
+			func() (*Block, error) { return p.takeOrGrow(n, p.config.Headroom) })
 	}
 	p.mu.Unlock()
 	return block, err
 }
 
-func (p *Pool) tryGet(n int) (*Block, error) {
+func (p *Pool) tryGet(n, headroom int) (*Block, error) {
 	if !p.inRange(n) {
 		return nil, fmt.Errorf("a buffer of %d bytes is outside the pool's range of 0 to %d", n, min(p.config.Limit, MaxBlock))
 	}
 	if !p.waiters.Empty() && !p.closed {
 		return nil, ErrExhausted
 	}
-	return p.takeOrGrow(n)
+	return p.takeOrGrow(n, headroom)
 }
 
-func (p *Pool) takeOrGrow(n int) (*Block, error) {
+func (p *Pool) takeOrGrow(n, headroom int) (*Block, error) {
 	for {
 		if block := p.takeFree(n); block != nil {
 			return block, nil
 		}
-		if err := p.grow(classOf(n)); err != nil {
+		if err := p.grow(classOf(n), headroom); err != nil {
 			return nil, err
 		}
 	}

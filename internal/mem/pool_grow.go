@@ -7,15 +7,15 @@ const maxIdle = 64 << 20
 
 // grow takes one step towards a free block of class: it maps a chunk, or evicts idle ones. It drops
 // the lock for system calls, but never before it returns ErrExhausted, so Get cannot miss a release.
-func (p *Pool) grow(class int) error {
+func (p *Pool) grow(class, headroom int) error {
 	if p.closed {
 		return errPoolClosed
 	}
 	plain := p.config.plainChunkSize(class)
 	size := p.config.preferredChunkSize(class, p.classes[class].mapped)
-	refusal := p.checkRoom(size)
+	refusal := p.checkRoom(size, headroom)
 	if refusal != nil && size > plain {
-		size, refusal = plain, p.checkRoom(plain)
+		size, refusal = plain, p.checkRoom(plain, headroom)
 	}
 	if refusal != nil || !p.config.Arenas && p.unused() > maxIdle {
 		if evicted, err := p.makeRoom(size); evicted {
@@ -43,12 +43,12 @@ func (p *Pool) grow(class int) error {
 }
 
 // checkRoom says why the limit or the budget forbids size more bytes, if it does.
-func (p *Pool) checkRoom(size int) error {
+func (p *Pool) checkRoom(size, headroom int) error {
 	if size > p.config.Limit-p.stats.Mapped {
 		return ErrExhausted
 	}
 	if p.config.Domain != nil {
-		return p.config.Domain.budget.check(size)
+		return p.config.Domain.budget.Check(size + headroom)
 	}
 	return nil
 }

@@ -21,11 +21,13 @@ type memory struct {
 	strict *mem.Domain
 	budget *mem.Budget
 	limit  int
-	pins   bool // the device pins what is registered, as the soft device does not
-	pinned *mem.Pool
-	plain  *mem.Pool // the shard's
-	misses atomic.Uint64
-	closer deferredCloser
+	// headroom is the part of the budget that is kept for new links.
+	headroom int
+	pins     bool // the device pins what is registered, as the soft device does not
+	pinned   *mem.Pool
+	plain    *mem.Pool // the shard's
+	misses   atomic.Uint64
+	closer   deferredCloser
 
 	// arrivals takes short messages out of their receive slots. The poll lock guards it.
 	arrivals *mem.Ring
@@ -60,7 +62,7 @@ func newMemory(c *deviceContext) (*memory, error) {
 		return nil, err
 	}
 	m := &memory{budget: t.pinned, limit: c.sizes.pinned, pins: c.transport == wire.RDMA, plain: c.shard.plain, trimEvery: 1}
-	m.closer.report = t.config.Report
+	m.closer.report, m.headroom = t.config.Report, min(m.limit/headroomShare, maxHeadroom)
 	if !m.pins {
 		m.budget = mem.NewBudget(math.MaxInt)
 	}
@@ -71,7 +73,7 @@ func newMemory(c *deviceContext) (*memory, error) {
 	}
 	m.domain = mem.NewPrivateDomain(pd, access, m.budget)
 	m.strict = m.domain
-	pool := mem.PoolConfig{Limit: max(m.limit, MinPinned), Access: driver.AccessLocalWrite, Domain: m.domain}
+	pool := mem.PoolConfig{Limit: max(m.limit, MinPinned), Access: driver.AccessLocalWrite, Domain: m.domain, Headroom: m.headroom}
 	if c.sizes.fast {
 		pool.Arenas, pool.Node, m.trimEvery = true, mem.DeviceNode(c.name), slowTrim
 		if !t.lockLimited && !t.config.StrictOrdering { // memory under a writable grant is then registered twice
@@ -114,16 +116,17 @@ func (m *memory) TakeIdle(n int) *mem.Block {
 // AllocPlain takes from the shard's pool.
 func (m *memory) AllocPlain(n int) (*mem.Block, error) { return m.plain.TryGet(n) }
 
-// Register leaves unregistered what would take over half the budget, or is refused. That is then
-// copied, or pinned an extent at a time.
+// Register leaves unregistered what would take over half the budget or any of its headroom, or is refused.
+// That is then copied, or pinned an extent at a time.
 func (m *memory) Register(block *mem.Block) { m.registerIn(m.domain, block) }
 
 func (m *memory) registerIn(domain *mem.Domain, block *mem.Block) {
-	if _, ok := block.Chunk().LKey(domain); ok {
+	chunk := block.Chunk()
+	if _, ok := chunk.LKey(domain); ok {
 		return
 	}
-	if !m.pins || block.Chunk().UserOwned() || len(block.Bytes()) <= m.limit/2 {
-		_, _ = block.Chunk().Register(domain)
+	if !m.pins || chunk.UserOwned() || len(block.Bytes()) <= m.limit/2 && m.budget.Check(chunk.Len()+m.headroom) == nil {
+		_, _ = chunk.Register(domain)
 	}
 }
 

@@ -179,9 +179,13 @@ func (r *receiveQueue) grow() (err error) {
 	defer r.growing.Unlock()
 	r.poll.Lock()
 	for err == nil && r.srq != nil && r.owned() < r.target() {
+		get := r.memory.pinned.TryGet
+		if len(r.slots) < minSlots {
+			get = r.memory.pinned.TryGetEssential
+		}
 		r.poll.Unlock()
 		var block *mem.Block
-		block, err = r.memory.pinned.TryGet(slotSize)
+		block, err = get(slotSize)
 		r.poll.Lock()
 		switch {
 		case err != nil:

@@ -50,7 +50,7 @@ func newReceiveStock(m *memory, s *sizes, peerTimeout time.Duration) *receiveSto
 func (s *receiveStock) open(poll sync.Locker) error {
 	s.poll = poll
 	for range minSlots {
-		block, err := s.memory.pinned.TryGet(slotSize)
+		block, err := s.memory.pinned.TryGetEssential(slotSize)
 		if err != nil {
 			return fmt.Errorf("receive slots: %w", err)
 		}
@@ -69,7 +69,7 @@ func (s *receiveStock) join(o *ownReceives) error {
 	var err error
 	for len(o.spare) < idleReceives && err == nil {
 		var block *mem.Block
-		if block, err = s.memory.pinned.TryGet(o.blockSize); err == nil {
+		if block, err = s.memory.pinned.TryGetEssential(o.blockSize); err == nil {
 			o.spare = append(o.spare, block)
 		}
 	}

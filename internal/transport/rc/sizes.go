@@ -20,6 +20,9 @@ const (
 	defaultSoftPinned = 256 << 20
 	// roomyPinned is the limit from which deep queues, which a NIC pins too, are affordable.
 	roomyPinned = 64 << 20
+	// One part in headroomShare of what may be pinned, up to maxHeadroom, is kept for what a new link or device
+	// context cannot do without. Everything else can be copied instead.
+	headroomShare, maxHeadroom = 8, 16 << 20
 
 	// slotSize is the longest frame, rounded up to 4 KiB.
 	slotSize = (wire.MaxFrame + 4095) &^ 4095
