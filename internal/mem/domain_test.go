@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/internal/driver"
+	"github.com/verbena-rdma/verbena/internal/page"
 )
 
 const mib = 1 << 20
@@ -54,6 +55,24 @@ func TestABudgetBoundsPoolsAndRemembersARefusal(t *testing.T) {
 	budget.Relax()
 	defer get(t, pool, mib).Unref()
 	_, err := pool.TryGet(mib)
+	require.ErrorIs(t, err, ErrExhausted)
+}
+
+func TestOnlyEssentialBlocksTakeTheHeadroomAndNoMoreThanTheirPages(t *testing.T) {
+	const limit, headroom = 16 * mib, mib
+	pd := new(fakePD)
+	pool := NewPool(PoolConfig{Domain: NewDomain(pd, 0, NewBudget(limit)), Headroom: headroom})
+	defer pool.Close()
+	defer UnrefAll(fill(pool, mib))
+	require.Equal(t, limit-headroom, pd.locked)
+	for pd.locked < limit {
+		before := pd.locked
+		block, err := pool.TryGetEssential(page.Size)
+		require.NoError(t, err)
+		defer block.Unref()
+		require.Equal(t, before+page.Size, pd.locked)
+	}
+	_, err := pool.TryGetEssential(page.Size)
 	require.ErrorIs(t, err, ErrExhausted)
 }
 

@@ -131,48 +131,61 @@ func (p *Pool) TakeIdleBlocks(n int, into []*Block) (taken, inUse int) {
 // or others are waiting. The bytes are whatever the last owner left.
 func (p *Pool) TryGet(n int) (*Block, error) {
 	p.mu.Lock()
-	block, err := p.tryGet(n, p.config.Headroom)
+	block, err := p.tryGet(n)
 	p.mu.Unlock()
 	return block, err
 }
 
-// TryGetEssential is TryGet for a caller that has no way to do without. It may use the headroom.
+// TryGetEssential is TryGet for a caller that has no way to do without. If need be it maps from the headroom,
+// and then no more than the block's own pages.
 func (p *Pool) TryGetEssential(n int) (*Block, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.tryGet(n, 0)
+	block, err := p.tryGet(n)
+	if !errors.Is(err, ErrExhausted) && !isMemlock(err) {
+		return block, err
+	}
+	class := classOf(n)
+	size := page.RoundUp(p.config.blockSize(class))
+	if err = p.checkRoom(size, 0); err == nil {
+		err = p.addChunk(class, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.takeFree(n), nil
 }
 
 // Get is TryGet, but waits its turn in place of returning ErrExhausted. Meanwhile it drives the queue
 // that the pool's memory was last posted to.
 func (p *Pool) Get(ctx context.Context, n int) (*Block, error) {
 	p.mu.Lock()
-	block, err := p.tryGet(n, p.config.Headroom)
+	block, err := p.tryGet(n)
 	if err != nil && errors.Is(err, ErrExhausted) {
 		p.stats.Waits++
 		block, err = awaitBlock(ctx, &p.waiters, &p.mu, &p.returns, p.lastQueue.Load(),
-			func() (*Block, error) { return p.takeOrGrow(n, p.config.Headroom) })
+			func() (*Block, error) { return p.takeOrGrow(n) })
 	}
 	p.mu.Unlock()
 	return block, err
 }
 
-func (p *Pool) tryGet(n, headroom int) (*Block, error) {
+func (p *Pool) tryGet(n int) (*Block, error) {
 	if !p.inRange(n) {
 		return nil, fmt.Errorf("a buffer of %d bytes is outside the pool's range of 0 to %d", n, min(p.config.Limit, MaxBlock))
 	}
 	if !p.waiters.Empty() && !p.closed {
 		return nil, ErrExhausted
 	}
-	return p.takeOrGrow(n, headroom)
+	return p.takeOrGrow(n)
 }
 
-func (p *Pool) takeOrGrow(n, headroom int) (*Block, error) {
+func (p *Pool) takeOrGrow(n int) (*Block, error) {
 	for {
 		if block := p.takeFree(n); block != nil {
 			return block, nil
 		}
-		if err := p.grow(classOf(n), headroom); err != nil {
+		if err := p.grow(classOf(n)); err != nil {
 			return nil, err
 		}
 	}

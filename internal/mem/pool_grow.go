@@ -7,15 +7,15 @@ const maxIdle = 64 << 20
 
 // grow takes one step towards a free block of class: it maps a chunk, or evicts idle ones. It drops
 // the lock for system calls, but never before it returns ErrExhausted, so Get cannot miss a release.
-func (p *Pool) grow(class, headroom int) error {
+func (p *Pool) grow(class int) error {
 	if p.closed {
 		return errPoolClosed
 	}
 	plain := p.config.plainChunkSize(class)
 	size := p.config.preferredChunkSize(class, p.classes[class].mapped)
-	refusal := p.checkRoom(size, headroom)
+	refusal := p.checkRoom(size, p.config.Headroom)
 	if refusal != nil && size > plain {
-		size, refusal = plain, p.checkRoom(plain, headroom)
+		size, refusal = plain, p.checkRoom(plain, p.config.Headroom)
 	}
 	if refusal != nil || !p.config.Arenas && p.unused() > maxIdle {
 		if evicted, err := p.makeRoom(size); evicted {
