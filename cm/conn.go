@@ -83,14 +83,22 @@ func (c *Conn) Err() error { return context.Cause(c.ended) }
 func (c *Conn) handle(event ibverbs.CMEvent) {
 	switch event.Type {
 	case ibverbs.CMAddrResolved, ibverbs.CMRouteResolved, ibverbs.CMConnectResponse, ibverbs.CMEstablished:
-		select {
-		case c.steps <- event:
-		default: // nobody waits for it
-		}
+		c.offerStep(event)
+	case ibverbs.CMDisconnected:
+		// Only a client that is connected can disconnect. If that overtakes its word that it is ready, the
+		// kernel reports nothing else, though the client's messages may have arrived.
+		c.offerStep(ibverbs.CMEvent{Type: ibverbs.CMEstablished})
 	default:
-		if err := endOf(event); err != nil {
-			c.end(err)
-		}
+	}
+	if err := endOf(event); err != nil {
+		c.end(err)
+	}
+}
+
+func (c *Conn) offerStep(event ibverbs.CMEvent) {
+	select {
+	case c.steps <- event:
+	default: // nobody waits for it
 	}
 }
 
