@@ -368,10 +368,10 @@ func (q *qp) losePeer() {
 		q.retire(driver.StatusRetriesExceeded)
 		return
 	}
-	left := time.Duration(q.attr.Retries - q.out.retries + 1)
+	tries := q.attr.Retries - q.out.retries + 1
 	q.out.pause, q.out.retries = lostWait, q.attr.Retries
 	if q.stopTimer(); q.attr.Timeout != 0 {
-		q.startTimer(left * ackTimeout(q.attr.Timeout))
+		q.startTimer(time.Duration(tries) * ackTimeout(q.attr.Timeout))
 	}
 }
 
