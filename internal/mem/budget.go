@@ -34,28 +34,21 @@ func (b *Budget) Relax() {
 }
 
 // Check says why n more bytes would be refused now, if they would.
-func (b *Budget) Check(n int) error {
-	if b == nil {
-		return nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.used+n > b.ceiling {
-		return b.refusal
-	}
-	return nil
-}
+func (b *Budget) Check(n int) error { return b.admit(n, 0) }
 
-func (b *Budget) take(n int) error {
+func (b *Budget) take(n int) error { return b.admit(n, n) }
+
+// admit counts taken bytes as used, if there is room for needed.
+func (b *Budget) admit(needed, taken int) error {
 	if b == nil {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.used+n > b.ceiling {
+	if b.used+needed > b.ceiling {
 		return b.refusal
 	}
-	b.used += n
+	b.used += taken
 	return nil
 }
 
