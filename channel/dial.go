@@ -19,6 +19,9 @@ type Dialer struct {
 	Transport Transport
 	Devices   string
 	TLS       *tls.Config
+	// ServerName is what the server's certificate must name, if the TLS configuration does not say. It
+	// is for a caller that has resolved a name itself. The default is the host of the address.
+	ServerName string
 }
 
 // Dial connects to a Listener at a host:port address. The context covers only the set-up.
@@ -106,7 +109,8 @@ func (d Dialer) configure(address string, stream bool) (config handshake.Config,
 	config.TLS = cmp.Or(d.TLS, config.TLS)
 	if config.TLS != nil && config.TLS.ServerName == "" {
 		config.TLS = config.TLS.Clone()
-		config.TLS.ServerName, _, _ = net.SplitHostPort(address) // connecting reports a bad address
+		host, _, _ := net.SplitHostPort(address) // connecting reports a bad address
+		config.TLS.ServerName = cmp.Or(d.ServerName, host)
 	}
 	return config, selectors, nil
 }

@@ -23,6 +23,7 @@ type Listener struct {
 	socket  net.Listener
 	server  handshake.Server
 	ready   chan accepted
+	plain   chan net.Conn   // for the listener that Plain returns
 	open    context.Context // its cause is why Accept fails
 	stop    context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -63,7 +64,7 @@ func (ep *Endpoint) listen(address string, stream bool) (*Listener, error) {
 }
 
 func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error) {
-	ln := &Listener{ep: ep, socket: socket, ready: make(chan accepted, backlog)}
+	ln := &Listener{ep: ep, socket: socket, ready: make(chan accepted, backlog), plain: make(chan net.Conn)}
 	ln.open, ln.stop = context.WithCancelCause(context.Background())
 	ln.server = handshake.Server{
 		Config:  ep.handshakeConfig(ep.settings.Transport, stream),
@@ -187,8 +188,15 @@ func (ln *Listener) admit(socket net.Conn) {
 			}
 			return
 		}
+		ready, plain := ln.ready, ln.plain
+		if a.plain != nil && !ln.server.Config.Stream {
+			ready = nil
+		} else {
+			plain = nil
+		}
 		select {
-		case ln.ready <- a:
+		case ready <- a:
+		case plain <- a.plain:
 		case <-ln.open.Done():
 			a.discard()
 		}

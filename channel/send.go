@@ -28,6 +28,16 @@ func (c *Conn) SendMessage(ctx context.Context, header []byte, payload ...buffer
 	return c.opError("send", c.session.Sender.Send(ctx, header, views))
 }
 
+// SendUnordered is SendMessage for a long payload that must not hold up other goroutines' messages.
+// Those that are sent during the call may be received first, and wait for at most 1 MiB of it on each
+// rail. If the payload is over 64 KiB, the call waits until the peer has asked for it and has it all.
+//
+// Unordered messages move one at a time, and a second one holds up those behind it until the first has
+// arrived. A peer that is too old to know of them receives them in order.
+func (c *Conn) SendUnordered(ctx context.Context, header []byte, payload buffer.Buffer) error {
+	return c.opError("send", c.session.Sender.SendUnordered(ctx, header, mem.Buffer(payload).Take("SendUnordered")))
+}
+
 // SendBytes is Send for a copy of p.
 func (c *Conn) SendBytes(ctx context.Context, p []byte) error {
 	return c.opError("send", c.session.Sender.SendCopy(ctx, p))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -13,7 +14,7 @@ import (
 // plainClientWait is how long a server with Config.PlainTCP waits for a greeting.
 const plainClientWait = 250 * time.Millisecond
 
-// A Server runs the server's side of the handshakes of one listener. Its fields must all be set,
+// A Server runs the server's side of the handshakes of one listener. Its first three fields must be set,
 // and must not change after the first Admit.
 //
 // If a client stalls while others wait, its handshake first loses its permit from Running and goes
@@ -25,13 +26,15 @@ type Server struct {
 	// Running bounds the handshakes that are past the client's hello, and so use devices. Servers
 	// may share one.
 	Running *Limiter
+	// AcceptsPlain lets in clients whose first bytes are not a greeting. It may be set at any time.
+	AcceptsPlain atomic.Bool
 }
 
 // An Incoming is an accepted socket that holds a permit from Server.Sockets.
 type Incoming struct {
 	conversation *conversation
 	permit       *permit
-	running      *Limiter
+	server       *Server
 }
 
 // Admit takes a socket, and waits until the server has room for it. It fails only if ctx ends,
@@ -44,7 +47,7 @@ func (s *Server) Admit(ctx context.Context, socket net.Conn) (*Incoming, error) 
 		return nil, err
 	}
 	c.permits = append(c.permits, p)
-	return &Incoming{conversation: c, permit: p, running: s.Running}, nil
+	return &Incoming{conversation: c, permit: p, server: s}, nil
 }
 
 // Close makes room for another socket. It closes this one, unless Run has returned it.
@@ -66,7 +69,8 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 	switch {
 	case err == nil:
 		return in.serve(greeting, backend, reserve)
-	case mayBePlain && (len(c.unread) > 0 || errors.Is(err, os.ErrDeadlineExceeded)):
+	case mayBePlain && (len(c.unread) > 0 || errors.Is(err, os.ErrDeadlineExceeded)),
+		in.server.AcceptsPlain.Load() && !wire.MayBeGreeting(c.unread, wire.ClientMagic):
 		seen := c.unread
 		c.unread = nil
 		if err := c.handOver(); err != nil {
@@ -99,7 +103,7 @@ func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func(
 	}
 
 	in.permit.grace = helloGrace
-	running, err := in.running.acquire(c.ctx, nil, func() error { return c.write(wire.Step{Queued: true}) })
+	running, err := in.server.Running.acquire(c.ctx, nil, func() error { return c.write(wire.Step{Queued: true}) })
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func (s *Inbounds) advance(in *inbound) {
 	}
 	f := &in.fetch
 	for f.pin == pinIdle && !f.failed && f.unread() != nil {
-		size, reads := s.peer.readLimits(f.unread().route)
+		size, reads := s.peer.readLimits(f.unread().route.Spread || in.unordered)
 		if f.reads >= reads {
 			break
 		}

@@ -29,17 +29,18 @@ const (
 
 // An inbound is a large message that we receive. It has a place in the inbox.
 type inbound struct {
-	id     uint32
-	size   int
-	header []byte
-	lazy   bool
-	lent   bool
-	state  inboundState
-	block  *mem.Block
-	data   []byte // in the block: the payload and then, unless it is placed, the header
-	placed bool   // in a reader's own memory
-	claim  *Claim // of that reader, while it waits
-	fetch  fetch
+	id        uint32
+	size      int
+	header    []byte
+	lazy      bool
+	lent      bool
+	unordered bool // later messages may overtake it
+	state     inboundState
+	block     *mem.Block
+	data      []byte // in the block: the payload and then, unless it is placed, the header
+	placed    bool   // in a reader's own memory
+	claim     *Claim // of that reader, while it waits
+	fetch     fetch
 }
 
 var spareInbounds = sync.Pool{New: func() any { return new(inbound) }}
@@ -137,6 +138,7 @@ func (s *Inbounds) announce(f *wire.Frame) error {
 	}
 	in, _ := spareInbounds.Get().(*inbound)
 	*in = inbound{id: f.ID, size: size, lazy: lazy, lent: lazy && f.Flags&wire.FlagLent != 0, header: append(in.header[:0], f.Header...)}
+	in.unordered = lazy && f.Flags&wire.FlagAhead != 0
 	s.byID[in.id] = in
 	*s.inbox.push() = entry{large: in, charge: charge}
 	if !lazy {
@@ -151,7 +153,11 @@ func (s *Inbounds) Ask() {
 	if !s.inbox.AwaitsReader() {
 		return
 	}
-	if in := s.inbox.at(0).large; in.lent {
+	in := s.inbox.at(0).large
+	if in.unordered {
+		s.inbox.setAside()
+	}
+	if in.lent {
 		in.state = borrowing
 		transport.SendControl(s.peer.Link, wire.KindPull, 0, wire.Control{ID: in.id})
 	} else {
@@ -163,7 +169,7 @@ func (s *Inbounds) Ask() {
 func (s *Inbounds) ReceiveLoan(f *transport.Arrival) error {
 	in := s.byID[f.ID]
 	if in != nil && in.state == borrowing && in.size == len(f.Payload) {
-		e := s.inbox.at(s.inbox.find(in))
+		e := s.inbox.entryOf(in)
 		e.large, e.block, e.payload, e.header = nil, f.Block, f.Payload, f.Header
 		s.forget(in)
 		return nil
@@ -257,7 +263,7 @@ func (s *Inbounds) finish(in *inbound) {
 }
 
 func (s *Inbounds) deliver(in *inbound) {
-	e := s.inbox.at(s.inbox.find(in))
+	e := s.inbox.entryOf(in)
 	e.large, e.block, e.payload = nil, in.block, in.data[:in.size]
 	e.header = append(in.data[in.size:in.size:len(in.data)], in.header...)
 	if in.claim != nil {
@@ -319,7 +325,7 @@ func (s *Inbounds) DropLazy() {
 func (s *Inbounds) DropFromFirstGap() (whole bool) {
 	s.dropWhere(func(in *inbound) bool { return in.state == withdrawn })
 	gap := s.inbox.firstGap()
-	whole = gap == s.inbox.size
+	whole = gap == s.inbox.size && s.inbox.aside == nil
 	s.DropAll()
 	s.inbox.truncate(gap)
 	return whole

@@ -18,6 +18,7 @@ type Inbox struct {
 	closed      bool    // arrivals are charged, and dropped
 	ring        []entry // its length is zero or a power of two
 	first, size int
+	aside       *inbound // an unordered message that has given up its place while it moves
 }
 
 // An entry is a message, and any that are packed behind it.
@@ -50,14 +51,15 @@ func (e *entry) release() {
 func (in *Inbox) Len() int { return in.size }
 
 // Empty reports whether nothing waits, whole or not.
-func (in *Inbox) Empty() bool { return in.size == 0 }
+func (in *Inbox) Empty() bool { return in.size == 0 && in.aside == nil }
 
 // Ready reports whether there is a whole message at the front.
 func (in *Inbox) Ready() bool { return in.size > 0 && in.at(0).large == nil }
 
 // AwaitsReader reports whether the first message stays with its sender until Inbounds.Ask is called.
+// One lazy message moves at a time.
 func (in *Inbox) AwaitsReader() bool {
-	return in.size > 0 && in.at(0).large != nil && in.at(0).large.state == announced
+	return in.size > 0 && in.at(0).large != nil && in.at(0).large.state == announced && in.aside == nil
 }
 
 func (in *Inbox) firstIsOnItsWay() bool {
@@ -201,8 +203,29 @@ func (in *Inbox) find(large *inbound) int {
 	return i
 }
 
+// setAside lets the messages behind the first, which is lazy, go ahead.
+func (in *Inbox) setAside() {
+	in.aside = in.at(0).large
+	in.pop()
+}
+
+// entryOf gives the entry of a large message that is about to be whole. One that was set aside gets the last.
+func (in *Inbox) entryOf(large *inbound) *entry {
+	if large != in.aside {
+		return in.at(in.find(large))
+	}
+	e := in.push()
+	in.aside, e.charge = nil, wire.LazyCharge
+	return e
+}
+
 // remove forgets a large message that is not whole, and consumes its credit.
 func (in *Inbox) remove(large *inbound) {
+	if large == in.aside {
+		in.aside = nil
+		in.Credit.consumed += wire.LazyCharge
+		return
+	}
 	i := in.find(large)
 	in.Credit.consumed += in.at(i).charge
 	for ; i > 0; i-- {

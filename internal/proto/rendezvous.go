@@ -3,7 +3,6 @@ package proto
 import (
 	"github.com/verbena-rdma/verbena/internal/mem"
 	"github.com/verbena-rdma/verbena/internal/transport"
-	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
 // A message that one frame cannot hold travels by rendezvous. It is announced in its place among the
@@ -20,7 +19,8 @@ import (
 // An eager message fits the credit window: it is charged in full, and its Send returns at once. A
 // lazy one waits for the reader, and then for the Commit, so that its sender alone decides between
 // delivering it and withdrawing it. If a lazy message lies in shared memory, a Loan answers the Pull,
-// and does the work of all that follows above.
+// and does the work of all that follows above. An unordered message is a lazy one that is read in slices,
+// and takes its place in the inbox only when it is whole.
 const (
 	// MinExtent is the least that is worth an offer, and that counts as progress.
 	MinExtent = 32 << 10
@@ -62,8 +62,8 @@ type Peer struct {
 func (p *Peer) canRead() bool { return p.Remote != nil && p.Remote.Abilities().Reads }
 
 // readLimits gives the length of one read of an offer, and how many may be in flight for a message.
-func (p *Peer) readLimits(route wire.Route) (size, reads int) {
-	if route.Spread {
+func (p *Peer) readLimits(sliced bool) (size, reads int) {
+	if sliced {
 		slicing := p.Remote.Slicing()
 		return slicing.Bytes, slicing.InFlight
 	}

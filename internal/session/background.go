@@ -75,7 +75,7 @@ func (b *background) Allocate(id uint32, n, budgeted int) *mem.Block {
 		b.later(func() { b.allocate(id, n, 0) })
 		return nil
 	}
-	// Only the first message of the inbox is ever asked for, so there is one such goroutine at a time.
+	// One lazy message moves at a time, so there is one such goroutine at a time.
 	ctx, cancel := context.WithCancel(context.Background())
 	b.lazyID, b.cancelLazy = id, cancel
 	b.tasks.Go(func() {

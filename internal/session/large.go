@@ -20,6 +20,31 @@ func (s *Sender) sendLong(ctx context.Context, header []byte, views []mem.View, 
 	return err
 }
 
+// SendUnordered sends a lazy message that others may overtake. It takes the view, whatever it returns.
+func (s *Sender) SendUnordered(ctx context.Context, header []byte, view mem.View) error {
+	size, views := len(view.Data), []mem.View{view}
+	if size <= wire.MaxPayload || s.check(ctx, len(header), size) != nil || view.Check() != nil {
+		return s.Send(ctx, header, views)
+	}
+	views, lend := s.prepare(views, size)
+	s.mu.Lock()
+	defer s.pushAndUnlock(transport.Soon)
+	if err := s.admitLong(ctx, views); err != nil {
+		return err
+	}
+	return s.sendLazy(ctx, header, views, size, wire.FlagAhead, lend)
+}
+
+// admitLong waits until a frame of its own may be queued for a message. It releases the views on an error.
+func (s *Sender) admitLong(ctx context.Context, views []mem.View) (err error) {
+	if !s.admits() || !s.hasRoom() {
+		if err = s.awaitTurn(ctx, 0); err != nil {
+			mem.UnrefAll(views)
+		}
+	}
+	return err
+}
+
 // prepare does the slow work for such a message, before the send lock is taken.
 // It registers the views, or else leaves one that can be lent in the first one's place.
 func (s *Sender) prepare(views []mem.View, size int) (_ []mem.View, lend bool) {
@@ -55,15 +80,13 @@ func (s *Sender) gather(views []mem.View, size int) bool {
 
 // enqueue queues such a message. It takes the views, even on an error.
 func (s *Sender) enqueue(ctx context.Context, header []byte, views []mem.View, size int, lend bool) error {
-	if !s.admits() || !s.hasRoom() {
-		if err := s.awaitTurn(ctx, 0); err != nil {
-			mem.UnrefAll(views)
-			return err
-		}
+	if err := s.admitLong(ctx, views); err != nil {
+		return err
 	}
 	switch {
 	case size > max(wire.MaxPayload, s.credit.Window()):
-		return s.sendLazy(ctx, header, views, size, lend)
+		s.starved = size <= s.maxWindow // a larger window would make such messages eager
+		return s.sendLazy(ctx, header, views, size, s.starvation(), lend)
 	case size > wire.MaxPayload && !lend && !s.longFrames:
 		s.outbounds.Announce(header, views, size, s.starvation(), nil)
 	default:
@@ -84,12 +107,10 @@ type lazySend struct {
 var spareLazySends = sync.Pool{New: func() any { return new(lazySend) }}
 
 // sendLazy waits until the peer has fetched the message, or withdraws it when ctx ends.
-func (s *Sender) sendLazy(ctx context.Context, header []byte, views []mem.View, size int, lend bool) error {
+func (s *Sender) sendLazy(ctx context.Context, header []byte, views []mem.View, size int, flags wire.Flags, lend bool) error {
 	lazy, _ := spareLazySends.Get().(*lazySend)
 	defer spareLazySends.Put(lazy)
 	lazy.verdict = proto.Verdict{Signal: &lazy.settled}
-	s.starved = size <= s.maxWindow // a larger window would make such messages eager
-	flags := s.starvation()
 	if lend {
 		flags |= wire.FlagLent
 	}

@@ -91,7 +91,8 @@ const (
 	// FlagRefused, on a Done, says that the receiver had no memory for a lazy message. On a Key or a
 	// PrivateAccept, it says that the payload is the reason for a refusal.
 	FlagRefused
-	// FlagAhead, on a Pull, leaves the latest offer open. It needs FeaturePullAhead.
+	// FlagAhead, on a Pull, leaves the latest offer open. It needs FeaturePullAhead. On a lazy Announce, it
+	// allows later messages to be delivered first, which a receiver may ignore.
 	FlagAhead
 	// FlagLent, on a lazy Announce, says that a Loan will answer the Pull.
 	FlagLent
