@@ -248,8 +248,8 @@ func TestWhatIsOverALimitFailsAlone(t *testing.T) {
 			assert.ErrorContains(t, err, c.limit)
 			s.requireEcho(client)
 		}
-		_, err := call(s.ctx, client, strings.Repeat("m", rpc.MaxMethodSize+1), "", 1)
-		assert.ErrorContains(t, err, "from 1 to 48 bytes")
+		_, err := call(s.ctx, client, strings.Repeat("m", rpc.MaxLongMethodSize+1), "", 1)
+		assert.ErrorContains(t, err, "from 1 to 1024 bytes")
 		assert.ErrorIs(t, err, channel.ErrTooLarge)
 		_, err = call(s.ctx, client, "", "", 1)
 		assert.ErrorIs(t, err, rpc.ErrUnknownMethod)
@@ -294,7 +294,7 @@ func TestAHandlerReachesItsCallersGrant(t *testing.T) {
 
 func TestBadSettingsAreRefusedByName(t *testing.T) {
 	for name, config := range map[string]rpc.ServerConfig{
-		"Workers": {Workers: -1}, "MaxCalls": {MaxCalls: 1 << 16}, "MaxBytes": {MaxBytes: 1<<30 + 1},
+		"Workers": {Workers: -1}, "MaxCalls": {MaxCalls: 1 << 16}, "MaxBytes": {MaxBytes: 1<<30 + 1}, "MaxStreams": {MaxStreams: -1},
 	} {
 		_, err := rpc.NewServer(&config)
 		assert.ErrorContains(t, err, name)

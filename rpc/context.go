@@ -6,64 +6,85 @@ import (
 	"time"
 )
 
-// A callContext is a handler's context. It makes a standard one, with its channel and timer, only
-// for a handler that asks for Done.
+// A callContext is a handler's context. It makes a channel and a timer only for a handler that asks for
+// Done. Unlike a standard context it can be told that its deadline has passed, by the caller's clock.
 type callContext struct {
-	values   context.Context
-	deadline time.Time
+	values     context.Context
+	connValues context.Context // from Server.OnConnect, or nil
+	deadline   time.Time
 
-	mu       sync.Mutex
-	err      error // until there is a standard context
-	standard context.Context
-	cancel   context.CancelFunc
+	mu     sync.Mutex
+	err    error
+	signal *endSignal
+}
+
+type endSignal struct {
+	context.Context
+	cancel context.CancelFunc
+	timer  *time.Timer
 }
 
 func (c *callContext) Deadline() (time.Time, bool) { return c.deadline, !c.deadline.IsZero() }
 
-func (c *callContext) Done() <-chan struct{} {
+func (c *callContext) Done() <-chan struct{} { return c.watch().Done() }
+
+// AfterFunc lets package context make a child that needs no goroutine.
+func (c *callContext) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(c.watch().Context, f)
+}
+
+func (c *callContext) watch() *endSignal {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.standard == nil {
-		if c.deadline.IsZero() || c.err == context.Canceled { //nolint:errorlint // it is never wrapped
-			c.standard, c.cancel = context.WithCancel(c.values)
-		} else {
-			c.standard, c.cancel = context.WithDeadline(c.values, c.deadline)
-		}
-		if c.err != nil {
-			c.cancel()
+	if c.signal == nil {
+		c.signal = &endSignal{}
+		c.signal.Context, c.signal.cancel = context.WithCancel(context.Background())
+		if c.errLocked() != nil {
+			c.signal.cancel()
+		} else if !c.deadline.IsZero() {
+			c.signal.timer = time.AfterFunc(time.Until(c.deadline), c.expire)
 		}
 	}
-	return c.standard.Done()
+	return c.signal
 }
 
 func (c *callContext) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.standard != nil {
-		return c.standard.Err()
-	}
+	return c.errLocked()
+}
+
+func (c *callContext) errLocked() error {
 	if c.err == nil && !c.deadline.IsZero() && time.Until(c.deadline) <= 0 {
-		c.err = context.DeadlineExceeded
+		c.endLocked(context.DeadlineExceeded)
 	}
 	return c.err
 }
 
-// Value lets package context find the standard context, so that a child needs no goroutine.
 func (c *callContext) Value(key any) any {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.standard != nil {
-		return c.standard.Value(key)
+	if value := c.values.Value(key); value != nil || c.connValues == nil {
+		return value
 	}
-	return c.values.Value(key)
+	return c.connValues.Value(key)
 }
 
-func (c *callContext) end() {
+func (c *callContext) end()    { c.endWith(context.Canceled) }
+func (c *callContext) expire() { c.endWith(context.DeadlineExceeded) }
+
+func (c *callContext) endWith(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.standard != nil {
-		c.cancel()
-	} else if c.err == nil {
-		c.err = context.Canceled
+	if c.err == nil {
+		c.endLocked(err)
+	}
+}
+
+func (c *callContext) endLocked(err error) {
+	c.err = err
+	if c.signal != nil {
+		c.signal.cancel()
+		if c.signal.timer != nil {
+			c.signal.timer.Stop()
+		}
 	}
 }

@@ -27,6 +27,8 @@ type Error struct {
 	Code uint32
 	// Message is the text of the handler's error, cut to 1 KiB.
 	Message string
+	// Details is any bytes, up to MaxMetadataSize, such as a marshalled message that says more.
+	Details string
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -40,12 +42,12 @@ func (e *Error) Is(target error) bool {
 const maxErrorText = 1 << 10
 
 // replyError is the error that a reply stands for, or nil.
-func replyError(h *header, method string, text []byte) error {
-	if h.status == statusOK {
+func replyError(f *frame, method string, text []byte) error {
+	if f.status == statusOK {
 		return nil
 	}
 	text = text[:min(len(text), maxErrorText)]
-	switch h.status {
+	switch f.status {
 	case statusUnknownMethod:
 		return fmt.Errorf("%w %q", ErrUnknownMethod, method)
 	case statusPanic:
@@ -55,7 +57,7 @@ func replyError(h *header, method string, text []byte) error {
 	case statusTooLarge:
 		return &tooLargeError{"rpc: the reply was not sent: " + string(text)}
 	default:
-		return &Error{Code: uint32(h.value), Message: string(text)}
+		return &Error{Code: uint32(f.value), Message: string(text), Details: f.envelope.details}
 	}
 }
 
@@ -64,6 +66,13 @@ type tooLargeError struct{ text string }
 
 func (e *tooLargeError) Error() string { return e.text }
 func (e *tooLargeError) Unwrap() error { return channel.ErrTooLarge }
+
+func outOfTurn(f *frame) error {
+	if f.kind.namesStream() {
+		return violation("its message of kind %d for stream %d is out of turn", f.kind, f.stream)
+	}
+	return violation("its message of kind %d for call %d is out of turn", f.kind, f.slot)
+}
 
 func violation(format string, args ...any) error {
 	return fmt.Errorf("rpc: %w: %s", channel.ErrProtocol, fmt.Sprintf(format, args...))

@@ -1,23 +1,17 @@
 package rpc
 
 import (
-	"context"
 	"encoding/binary"
 	"math"
-
-	"github.com/verbena-rdma/verbena/buffer"
-	"github.com/verbena-rdma/verbena/channel"
 )
 
-// The format is described in docs/rpc.md.
+// The format is described in docs/protocol.md.
 const (
-	magic     = 'R'
-	version   = 1
-	fixedSize = 16
-	maxSlots  = math.MaxUint16
-	// batchSize is how many messages are received at once. With more, all of a client's calls
-	// would travel as one batch, and each side would idle while the other works.
-	batchSize = 16
+	magic        = 'R'
+	version      = 1
+	fixedSize    = 16
+	streamIDSize = 8
+	maxSlots     = math.MaxUint16
 )
 
 type kind uint8
@@ -28,7 +22,22 @@ const (
 	kindReply                   // exactly one for each request; value is an Error's code
 	kindCancel                  // status is statusExpired or statusCancelled
 	kindGoAway                  // the client is to finish its calls and close
+
+	// The rest are sent only to a peer that has set flagExtended.
+	kindHead // the envelope and the deadline of the next frame that has flagHeaded
+
+	// These name a stream.
+	kindOpen   // as kindRequest
+	kindEnd    // as kindReply
+	kindReset  // as kindCancel
+	kindData   // a message
+	kindFin    // its sender has no more messages
+	kindCredit // value is how many more bytes may be sent
+	kindAsk    // its sender has a message that is too long for the credit window
+	kindPermit // the answer, once a reader waits for that message
 )
+
+func (k kind) namesStream() bool { return k >= kindOpen }
 
 type status uint8
 
@@ -42,21 +51,35 @@ const (
 	statusTooLarge
 )
 
+type flags uint8
+
+const (
+	flagExtended flags = 1 << iota // its sender knows every kind and flag
+	flagEnvelope                   // the payload ends with an envelope
+	flagHeaded                     // the envelope and the deadline came ahead, in a kindHead
+)
+
 // A header is that of a channel message.
 type header struct {
 	kind   kind
 	status status
+	flags  flags
 	slot   uint16
 	value  uint64
+	stream uint64 // which takes the place of method, if the kind names a stream
 	method []byte
 	user   []byte
 }
 
 func (h *header) appendTo(p []byte) []byte {
-	p = append(p, magic, version, byte(h.kind), byte(h.status), byte(len(h.method)), 0)
+	name := h.method
+	if h.kind.namesStream() {
+		name = binary.LittleEndian.AppendUint64(make([]byte, 0, streamIDSize), h.stream)
+	}
+	p = append(p, magic, version, byte(h.kind), byte(h.status), byte(len(name)), byte(h.flags))
 	p = binary.LittleEndian.AppendUint16(p, h.slot)
 	p = binary.LittleEndian.AppendUint64(p, h.value)
-	return append(append(p, h.method...), h.user...)
+	return append(append(p, name...), h.user...)
 }
 
 // parse leaves method and user pointing into p.
@@ -69,54 +92,54 @@ func (h *header) parse(p []byte) error {
 	case len(p) < fixedSize:
 		return violation("its header has %d bytes of %d", len(p), fixedSize)
 	}
-	h.kind, h.status = kind(p[2]), status(p[3])
+	h.kind, h.status, h.flags = kind(p[2]), status(p[3]), flags(p[5])
 	h.slot, h.value = binary.LittleEndian.Uint16(p[6:]), binary.LittleEndian.Uint64(p[8:])
-	methodSize, rest := int(p[4]), p[fixedSize:]
-	if h.kind < kindHello || h.kind > kindGoAway {
+	nameSize, rest := int(p[4]), p[fixedSize:]
+	if h.kind < kindHello || h.kind > kindPermit {
 		return violation("its message is of the unknown kind %d", h.kind)
 	}
-	if methodSize > min(len(rest), MaxMethodSize) || len(rest)-methodSize > MaxHeaderSize {
-		return violation("its header claims a method of %d bytes in %d", methodSize, len(rest))
+	if nameSize > min(len(rest), MaxMethodSize) || len(rest)-nameSize > MaxHeaderSize {
+		return violation("its header claims a method of %d bytes in %d", nameSize, len(rest))
 	}
-	h.method, h.user = rest[:methodSize], rest[methodSize:]
+	h.method, h.user = rest[:nameSize], rest[nameSize:]
+	if h.kind.namesStream() {
+		if nameSize != streamIDSize {
+			return violation("it names a stream with %d bytes", nameSize)
+		}
+		h.stream, h.method = binary.LittleEndian.Uint64(h.method), nil
+	}
 	return nil
 }
 
-// send takes body, which may be the zero Buffer.
-func send(ctx context.Context, conn *channel.Conn, header []byte, body buffer.Buffer) error {
-	if body.IsZero() {
-		return conn.SendMessage(ctx, header)
-	}
-	return conn.SendMessage(ctx, header, body)
+// limits are what a server tells its clients in its hello.
+type limits struct {
+	calls, bytes int
+	streams      int // 0 if the server is not extended
 }
 
-// A budget bounds the request bodies of a connection's calls. Both sides keep one. A body that is
-// over the limit by itself is counted apart, and one such may be in flight. So any subset of what
-// the client admitted fits too, in whatever order the server sees it.
-type budget struct {
-	limit, used int
-	oversize    bool
-}
-
-func (b *budget) fits(size int) bool {
-	if size > b.limit {
-		return !b.oversize
-	}
-	return size <= b.limit-b.used
-}
-
-func (b *budget) take(size int) {
-	if size > b.limit {
-		b.oversize = true
-	} else {
-		b.used += size
+func (l limits) hello() header {
+	return header{
+		kind: kindHello, flags: flagExtended, slot: uint16(l.calls), value: uint64(l.bytes),
+		user: binary.LittleEndian.AppendUint32(nil, uint32(l.streams)),
 	}
 }
 
-func (b *budget) give(size int) {
-	if size > b.limit {
-		b.oversize = false
-	} else {
-		b.used -= size
+func parseHello(p []byte) (limits, error) {
+	var h header
+	if err := h.parse(p); err != nil {
+		return limits{}, err
 	}
+	if h.kind != kindHello || h.slot == 0 || h.value == 0 || h.value > maxBody {
+		return limits{}, violation("it greeted with kind %d, %d calls and %d bytes", h.kind, h.slot, h.value)
+	}
+	l := limits{calls: int(h.slot), bytes: int(h.value)}
+	if h.flags&flagExtended != 0 {
+		if len(h.user) >= 4 {
+			l.streams = int(min(binary.LittleEndian.Uint32(h.user), maxStreams))
+		}
+		if l.streams == 0 {
+			return limits{}, violation("it greeted with no limit on streams")
+		}
+	}
+	return l, nil
 }

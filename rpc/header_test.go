@@ -22,6 +22,18 @@ var goldenHeaders = map[string]header{
 	"52 01 04 04 00 00 0700 0000000000000000":             {kind: kindCancel, status: statusExpired, slot: 7},
 	"52 01 04 05 00 00 0700 0000000000000000":             {kind: kindCancel, status: statusCancelled, slot: 7},
 	"52 01 05 00 00 00 0000 0000000000000000":             {kind: kindGoAway},
+
+	"52 01 01 00 00 01 8000 0000000400000000 00040000":              limits{128, 64 << 20, 1024}.hello(),
+	"52 01 02 00 00 05 0700 0000000000000000":                       {kind: kindRequest, flags: flagExtended | flagHeaded, slot: 7},
+	"52 01 06 00 00 02 0000 00ca9a3b00000000":                       {kind: kindHead, flags: flagEnvelope, value: 1e9},
+	"52 01 07 00 08 03 0000 00ca9a3b00000000 0900000000000000":      {kind: kindOpen, flags: flagExtended | flagEnvelope, value: 1e9, stream: 9},
+	"52 01 08 01 08 00 0000 9401000000000000 0900000000000000":      {kind: kindEnd, status: statusFailed, value: 404, stream: 9},
+	"52 01 09 05 08 00 0000 0000000000000000 0900000000000000":      {kind: kindReset, status: statusCancelled, stream: 9},
+	"52 01 0a 00 08 00 0000 0000000000000000 0900000000000000 6b31": {kind: kindData, stream: 9, user: []byte("k1")},
+	"52 01 0b 00 08 00 0000 0000000000000000 0900000000000000":      {kind: kindFin, stream: 9},
+	"52 01 0c 00 08 00 0000 0000020000000000 0900000000000000":      {kind: kindCredit, value: 128 << 10, stream: 9},
+	"52 01 0d 00 08 00 0000 0000000000000000 0900000000000000":      {kind: kindAsk, stream: 9},
+	"52 01 0e 00 08 00 0000 0000000000000000 0900000000000000":      {kind: kindPermit, stream: 9},
 }
 
 func unhex(t testing.TB, text string) []byte {
@@ -37,6 +49,7 @@ func TestHeadersHaveTheirGoldenBytes(t *testing.T) {
 		var got header
 		require.NoError(t, got.parse(data))
 		want.method, want.user = append([]byte{}, want.method...), append([]byte{}, want.user...)
+		got.method = append([]byte{}, got.method...)
 		assert.Equal(t, want, got)
 	}
 }
@@ -56,9 +69,11 @@ func FuzzHeader(f *testing.F) {
 		}
 		require.LessOrEqual(t, len(h.method), MaxMethodSize)
 		require.LessOrEqual(t, len(h.user), MaxHeaderSize)
-		again := h.appendTo(nil)
-		again[5] = data[5] // reserved
-		require.Equal(t, data, again)
-		require.Equal(t, h.status == statusOK, replyError(&h, "m", data) == nil)
+		require.Equal(t, data, h.appendTo(nil))
+		require.Equal(t, h.status == statusOK, replyError(&frame{header: h}, "m", data) == nil)
+		if l, err := parseHello(data); err == nil {
+			require.Positive(t, min(l.calls, l.bytes))
+			require.Equal(t, h.flags&flagExtended != 0, l.streams > 0 && l.streams <= maxStreams)
+		}
 	})
 }

@@ -3,7 +3,6 @@ package rpc
 import (
 	"context"
 	"errors"
-	"math"
 	"runtime/pprof"
 	"time"
 
@@ -20,19 +19,31 @@ var serverLabels = labels("rpc-server")
 // A peer is a server's side of one connection. The server's lock guards what changes.
 type peer struct {
 	server *Server
-	conn   *channel.Conn
+	link   *link
 	turn   node[*peer]
+	values context.Context    // from Server.OnConnect, or nil
+	left   context.CancelFunc // tells that function's caller that the peer is gone
 
-	calls   []*call // by slot, from a request's arrival until its reply is about to be sent
-	waiting queue[*call]
-	budget  budget
-	outbox  outbox
-	ended   bool
+	// A call is in one of these from its arrival until its reply is about to be sent.
+	calls   []*call // by slot
+	streams map[uint64]*call
+
+	waiting        queue[*call]
+	budget         budget
+	outbox         outbox
+	workers        int
+	streamHandlers int
+	ended, closed  bool
 }
 
-func newPeer(s *Server, conn *channel.Conn) *peer {
-	p := &peer{server: s, conn: conn, budget: budget{limit: s.config.MaxBytes}}
+func newPeer(s *Server, conn *channel.Conn, connected func(context.Context, *channel.Conn) context.Context) *peer {
+	p := &peer{server: s, link: newLink(conn), budget: budget{limit: s.config.MaxBytes}, left: func() {}}
 	p.turn.owner, p.outbox.flush = p, p.flush
+	if connected != nil {
+		var ctx context.Context
+		ctx, p.left = context.WithCancel(context.Background())
+		p.values = context.WithoutCancel(connected(ctx, conn))
+	}
 	return p
 }
 
@@ -40,7 +51,7 @@ func newPeer(s *Server, conn *channel.Conn) *peer {
 func (p *peer) read() {
 	pprof.SetGoroutineLabels(serverLabels)
 	// A callback keeps the queue armed, which costs the client a system call for each wake-up.
-	p.conn.OnReadable(nil, nil)
+	p.link.conn.OnReadable(nil, nil)
 	var batch [batchSize]buffer.Buffer
 	for busy := true; busy; {
 		var err error
@@ -49,19 +60,20 @@ func (p *peer) read() {
 			return
 		}
 	}
-	p.conn.OnReadable(nil, p.read)
+	p.link.conn.OnReadable(nil, p.read)
 }
 
 func (p *peer) readAWhile(batch []buffer.Buffer) (busy bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readerLinger)
 	defer cancel()
+	var frames [batchSize]frame
 	for {
-		n, err := p.conn.RecvBatch(ctx, batch)
+		n, err := p.link.conn.RecvBatch(ctx, batch)
 		if err != nil && err == ctx.Err() { //nolint:errorlint // a connection's timeout must not match
 			return busy, nil
 		}
 		if err == nil {
-			err = p.dispatch(batch[:n])
+			err = p.dispatch(batch[:n], frames[:n])
 		}
 		if err != nil {
 			return false, err
@@ -70,109 +82,160 @@ func (p *peer) readAWhile(batch []buffer.Buffer) (busy bool, err error) {
 	}
 }
 
-func (p *peer) dispatch(messages []buffer.Buffer) (err error) {
+// dispatch parses the messages into frames, which is scratch space, before it takes the lock.
+func (p *peer) dispatch(messages []buffer.Buffer, frames []frame) (err error) {
+	now, requests := time.Now(), 0
+	for i := 0; i < len(messages) && err == nil; i++ {
+		err = p.link.receive(messages[i], now, &frames[i])
+		if frames[i].kind == kindRequest {
+			requests++
+		}
+	}
 	// Calls are not reused, since a handler may keep its context. A batch shares one allocation.
-	calls := make([]call, len(messages))
-	var now time.Time
+	calls := make([]call, requests)
 	s := p.server
 	s.mu.Lock()
 	for i, m := range messages {
 		kept := false
-		if err == nil && !p.ended {
-			kept, err = p.receive(m, &calls[i], &now)
+		switch f := &frames[i]; {
+		case err != nil || p.ended:
+		case f.kind == kindRequest:
+			kept, err = p.receiveRequest(f, &calls[0], now)
+			calls = calls[1:]
+		case f.kind == kindOpen:
+			err = p.receiveOpen(f, now)
+		default:
+			kept, err = p.receive(f)
 		}
 		if !kept {
 			m.Release()
 		}
 	}
-	p.schedule()
+	s.scheduler.update(p)
+	p.startFlush()
 	s.unlockAndWake()
 	return err
 }
 
-// receive handles a message. If it is a request, it becomes c. The clock is read once, into now.
-func (p *peer) receive(m buffer.Buffer, c *call, now *time.Time) (kept bool, err error) {
-	var h header
-	if err := h.parse(m.Header()); err != nil {
-		return false, err
+// receiveRequest makes c of a request.
+func (p *peer) receiveRequest(f *frame, c *call, now time.Time) (kept bool, err error) {
+	config, size := &p.server.config, f.body.Len()
+	if int(f.slot) >= config.MaxCalls {
+		return false, violation("its call %d is beyond the limit of %d", f.slot, config.MaxCalls)
 	}
-	config := &p.server.config
-	if int(h.slot) >= config.MaxCalls {
-		return false, violation("its call %d is beyond the limit of %d", h.slot, config.MaxCalls)
-	}
-	for int(h.slot) >= len(p.calls) {
+	for int(f.slot) >= len(p.calls) {
 		p.calls = append(p.calls, nil)
 	}
-	switch {
-	case h.kind == kindCancel:
-		p.cancel(p.calls[h.slot], h.status)
-		return false, nil
-	case h.kind != kindRequest || p.calls[h.slot] != nil:
-		return false, violation("its message of kind %d for call %d is out of turn", h.kind, h.slot)
-	case !p.budget.fits(m.Len()):
+	if earlier := p.calls[f.slot]; earlier != nil && earlier.withdraw == nil {
+		return false, outOfTurn(f)
+	}
+	if !p.budget.fits(size) {
 		return false, violation("its requests are beyond the limit of %d bytes", config.MaxBytes)
 	}
-
-	c.peer, c.slot, c.size, c.body, c.method = p, h.slot, m.Len(), m, p.server.methods[string(h.method)]
-	p.calls[h.slot] = c
-	p.budget.take(c.size)
-	if c.method == nil {
-		p.answer(c, &result{status: statusUnknownMethod})
+	c.slot, c.size = f.slot, size
+	p.calls[f.slot] = c
+	p.budget.take(size)
+	if !p.begin(c, p.server.calls.find(f), f, now) {
 		return false, nil
 	}
-	c.request = Request{Method: c.method.name, Header: h.user, Body: m, Conn: p.conn}
-	c.context.values = c.method.labels
-	if h.value != 0 {
-		if now.IsZero() {
-			*now = time.Now()
-		}
-		c.context.deadline = now.Add(time.Duration(min(h.value, math.MaxInt64)))
-	}
+	c.body, c.request.Header, c.request.Body = f.body, f.user, f.body
 	c.place.owner = c
 	p.waiting.push(&c.place)
 	return true, nil
 }
 
-// cancel is for a caller that has given up. The reply may have crossed its message.
-func (p *peer) cancel(c *call, why status) {
+func (p *peer) receiveOpen(f *frame, now time.Time) error {
+	s := p.server
 	switch {
-	case c == nil:
+	case p.streams[f.stream] != nil:
+		return outOfTurn(f)
+	case len(p.streams) >= s.config.MaxStreams:
+		return violation("its streams are beyond the limit of %d", s.config.MaxStreams)
+	case p.streams == nil:
+		p.streams = map[uint64]*call{}
+	}
+	c := &call{stream: &Stream{id: f.stream}}
+	p.streams[f.stream] = c
+	if p.begin(c, s.streams.find(f), f, now) {
+		c.stream.init(&c.context, p.link, c.stream.abort)
+		p.streamHandlers++
+		go s.serveStream(c)
+	}
+	return nil
+}
+
+// begin readies a call for its handler. If there is none, it answers the call and reports false.
+func (p *peer) begin(c *call, m *method, f *frame, now time.Time) bool {
+	c.peer, c.method = p, m
+	if m == nil {
+		p.server.unknownMethods++
+		p.answer(c, &result{status: statusUnknownMethod})
+		return false
+	}
+	m.meter.begin()
+	c.arrived = now.Sub(epoch)
+	c.request = Request{Method: m.name, Conn: p.link.conn, Metadata: f.envelope.metadata}
+	c.context.values, c.context.connValues, c.context.deadline = m.labels, p.values, f.deadline
+	return true
+}
+
+// receive handles a frame that starts nothing. Its call may have ended while it was on its way.
+func (p *peer) receive(f *frame) (kept bool, err error) {
+	switch {
+	case f.kind == kindCancel:
+		if int(f.slot) < len(p.calls) {
+			p.cancel(p.calls[f.slot], f.status)
+		}
+	case f.kind == kindReset:
+		p.cancel(p.streams[f.stream], f.status)
+	case f.kind.namesStream():
+		if c := p.streams[f.stream]; c != nil && c.method != nil {
+			return c.stream.receive(f)
+		}
+	case f.kind != kindHead:
+		err = outOfTurn(f)
+	}
+	return false, err
+}
+
+// cancel is for a caller that has given up.
+func (p *peer) cancel(c *call, why status) {
+	if c == nil {
+		return
+	}
+	c.abandoned = true
+	if why == statusExpired && !c.context.deadline.IsZero() {
+		c.context.expire()
+	} else {
+		c.context.end()
+	}
+	switch {
+	case c.withdraw != nil:
+		c.withdraw()
 	case c.place.queued:
 		p.waiting.remove(&c.place)
 		c.body.Release()
-		p.answer(c, &result{status: statusCancelled})
-	default:
-		c.abandoned = true
-		// A deadline is left to pass here too, so that the handler learns the true reason.
-		if why != statusExpired || c.context.deadline.IsZero() {
-			c.context.end()
-		}
+		c.finish(false)
+		p.answer(c, &result{})
 	}
 }
 
-// schedule puts the peer in line for a worker, or takes it out.
-func (p *peer) schedule() {
-	ready := p.waiting.head != nil && p.outbox.unsent < p.budget.limit
-	if ready && !p.turn.queued {
-		p.server.ready.push(&p.turn)
-	} else if !ready && p.turn.queued {
-		p.server.ready.remove(&p.turn)
-	}
-}
-
-// dropCalls cancels every call, and refuses further ones and their replies.
+// dropCalls cancels every call and stream, and refuses further ones and their replies.
 func (p *peer) dropCalls() {
 	p.ended = true
 	for _, c := range p.calls {
 		p.cancel(c, statusCancelled)
 	}
-	p.schedule()
+	for _, c := range p.streams {
+		p.cancel(c, statusCancelled)
+	}
+	p.server.scheduler.update(p)
 }
 
 func (p *peer) end(cause error) {
 	s := p.server
 	if errors.Is(cause, channel.ErrProtocol) {
-		s.config.Logger.Warn("verbena: rpc client cut off", "remote", p.conn.RemoteAddr(), "error", cause)
+		s.config.Logger.Warn("verbena: rpc client cut off", "remote", p.link.conn.RemoteAddr(), "error", cause)
 	}
 	s.mu.Lock()
 	p.dropCalls()
@@ -181,10 +244,18 @@ func (p *peer) end(cause error) {
 }
 
 func (p *peer) close() {
-	_ = p.conn.Close() // the client learns of any reply that was lost
-	s := p.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.peers, p)
-	s.noteIfDrained()
+	_ = p.link.conn.Close() // the client learns of any reply that was lost
+	p.server.mu.Lock()
+	defer p.server.mu.Unlock()
+	p.closed = true
+	p.leaveIfDone()
+}
+
+// leaveIfDone has the server forget a closed connection, once none of its handlers runs.
+func (p *peer) leaveIfDone() {
+	if p.closed && p.workers == 0 && p.streamHandlers == 0 {
+		p.left()
+		delete(p.server.peers, p)
+		p.server.noteIfDrained()
+	}
 }

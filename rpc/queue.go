@@ -1,7 +1,10 @@
 package rpc
 
 // A queue is a doubly linked list whose nodes are part of their owners, so it allocates nothing.
-type queue[T any] struct{ head, tail *node[T] }
+type queue[T any] struct {
+	head, tail *node[T]
+	len        int
+}
 
 type node[T any] struct {
 	owner      T
@@ -17,6 +20,7 @@ func (q *queue[T]) push(n *node[T]) {
 		q.tail.next = n
 	}
 	q.tail = n
+	q.len++
 }
 
 func (q *queue[T]) remove(n *node[T]) {
@@ -31,6 +35,7 @@ func (q *queue[T]) remove(n *node[T]) {
 		n.next.prev = n.prev
 	}
 	n.prev, n.next, n.queued = nil, nil, false
+	q.len--
 }
 
 func (q *queue[T]) pop() T {

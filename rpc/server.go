@@ -1,74 +1,19 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 
 	"github.com/panjf2000/ants/v2"
 
-	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/channel"
 )
 
-// A Handler answers a call. Its context has the caller's deadline, and ends when the caller gives
-// up, the connection ends, the server is closed or the handler returns.
-//
-// The server takes the reply's Body, also if there is an error. It may be the request's own.
-// A handler that calls its own server needs a second worker, and waits while there is none.
-type Handler func(ctx context.Context, request *Request) (Message, error)
-
-// A Request is a call as its handler sees it.
-type Request struct {
-	Method string
-	// Header and Body are the caller's. The server releases Body when the handler returns, which
-	// ends Header too. To keep them, keep Body.Retain().
-	Header []byte
-	Body   buffer.Buffer
-	// Conn is the caller's connection: for Alloc, grants, its address and its TLS identity. Do not
-	// send messages on it or receive them. Closing it cuts the caller off.
-	Conn *channel.Conn
-}
-
-// ServerConfig configures a Server. Nil and the zero value work.
-type ServerConfig struct {
-	// Workers is how many handlers run at once. Connections take turns at them. The default is 256.
-	Workers int
-	// MaxCalls is how many calls one connection may have in flight, up to 65535, and so the most
-	// workers that it can hold. Further callers wait. The default is 128.
-	MaxCalls int
-	// MaxBytes bounds the request bodies of those calls, at 1 GiB or less. One body that is longer
-	// may be in flight beside them. A connection also starts no handler while this much of its
-	// replies is unsent. The default is 64 MiB.
-	MaxBytes int
-	// Logger gets panics, and clients that break the protocol. The default is slog.Default, so that
-	// no panic goes unseen.
-	Logger *slog.Logger
-}
-
-func (c *ServerConfig) withDefaults() (ServerConfig, error) {
-	config := *cmp.Or(c, &ServerConfig{})
-	switch {
-	case config.Workers < 0:
-		return config, fmt.Errorf("rpc: Workers is %d, and cannot be negative", config.Workers)
-	case config.MaxCalls < 0 || config.MaxCalls > maxSlots:
-		return config, fmt.Errorf("rpc: MaxCalls is %d, and must be from 0 to %d", config.MaxCalls, maxSlots)
-	case config.MaxBytes < 0 || config.MaxBytes > channel.MaxMessageSize:
-		return config, fmt.Errorf("rpc: MaxBytes is %d, and must be from 0 to %d", config.MaxBytes, channel.MaxMessageSize)
-	}
-	config.Workers = cmp.Or(config.Workers, 256)
-	config.MaxCalls = cmp.Or(config.MaxCalls, 128)
-	config.MaxBytes = cmp.Or(config.MaxBytes, 64<<20)
-	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return config, nil
-}
-
-// A Server answers calls. Its methods are safe from many goroutines. An idle connection has no
-// goroutine, and no worker ever waits for a client to take a reply.
+// A Server answers calls and serves streams. Its methods are safe from many goroutines. An idle
+// connection has no goroutine, and no worker ever waits for a client to take a reply.
 type Server struct {
 	config  ServerConfig
 	pool    *ants.Pool
@@ -77,20 +22,14 @@ type Server struct {
 	close   func()
 
 	// mu guards the rest, and the state of every peer and call.
-	mu        sync.Mutex
-	methods   map[string]*method
-	listeners map[*channel.Listener]struct{}
-	peers     map[*peer]struct{}
-	draining  bool
-	ready     queue[*peer] // those with a call that can start
-	workers   int          // that run, or have been asked to
-	waking    bool         // one of them has yet to look for a call
-}
-
-type method struct {
-	name    string
-	handler Handler
-	labels  context.Context
+	mu             sync.Mutex
+	calls, streams methodTable
+	onConnect      func(context.Context, *channel.Conn) context.Context
+	listeners      map[*channel.Listener]struct{}
+	peers          map[*peer]struct{} // each until it is closed, and its handlers have returned
+	draining       bool
+	scheduler      scheduler
+	unknownMethods uint64
 }
 
 // NewServer returns a server with no methods. It needs a Shutdown or a Close.
@@ -107,68 +46,97 @@ func NewServer(config *ServerConfig) (*Server, error) {
 		return nil, fmt.Errorf("rpc: create the pool of workers: %w", err)
 	}
 	s := &Server{
-		config: settings, pool: pool, drained: make(chan struct{}),
-		methods: map[string]*method{}, listeners: map[*channel.Listener]struct{}{}, peers: map[*peer]struct{}{},
+		config: settings, pool: pool, drained: make(chan struct{}), scheduler: scheduler{limit: settings.Workers},
+		calls: methodTable{}, streams: methodTable{}, listeners: map[*channel.Listener]struct{}{}, peers: map[*peer]struct{}{},
 	}
 	s.task, s.close = s.work, sync.OnceFunc(s.cutOff)
 	return s, nil
 }
 
 // Handle registers the handler of a method, also while the server runs. It panics if the name is
-// empty, longer than MaxMethodSize or taken, or the handler is nil.
+// empty, longer than MaxLongMethodSize or taken, or the handler is nil.
 func (s *Server) Handle(name string, handler Handler) {
-	if err := checkMethod(name); err != nil {
-		panic(err)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if handler == nil {
-		panic(fmt.Errorf("rpc: the handler of method %q is nil", name))
-	}
-	if s.methods[name] != nil {
-		panic(fmt.Errorf("rpc: method %q has a handler already", name))
-	}
-	s.methods[name] = &method{name, handler, labels("rpc-handler", "method", name)}
+	s.calls.add(&method{name: name, call: handler})
+}
+
+// HandleStream is Handle for a stream. A name may have a handler of each kind.
+func (s *Server) HandleStream(name string, handler StreamHandler) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.streams.add(&method{name: name, stream: handler})
+}
+
+// OnConnect keeps state for each connection that is accepted from now on. Serve calls connected before
+// the connection's first handler, and the handlers' contexts have the values of the context that it returns.
+// The context that it is given ends once the connection is closed and its last handler has returned, so
+// context.AfterFunc can free that state.
+func (s *Server) OnConnect(connected func(ctx context.Context, conn *channel.Conn) context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onConnect = connected
 }
 
 // Serve accepts connections until the listener fails, and then closes it. After Shutdown or Close
 // it returns ErrServerClosed at once, without waiting for them. A server may serve many listeners.
 func (s *Server) Serve(ln *channel.Listener) error {
 	defer ln.Close()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.listeners[ln] = struct{}{}
-	defer delete(s.listeners, ln)
-	for !s.draining {
-		s.mu.Unlock()
-		conn, err := ln.Accept(context.Background())
-		if err == nil {
-			s.admit(conn)
-		}
+	defer func() {
 		s.mu.Lock()
-		if err != nil && !s.draining {
+		defer s.mu.Unlock()
+		delete(s.listeners, ln)
+	}()
+	s.mu.Lock()
+	s.listeners[ln] = struct{}{}
+	draining := s.draining
+	s.mu.Unlock()
+	for !draining {
+		conn, err := ln.Accept(context.Background())
+		s.mu.Lock()
+		connected := s.onConnect
+		draining = s.draining
+		s.mu.Unlock()
+		if err == nil {
+			s.admit(newPeer(s, conn, connected))
+		} else if !draining {
 			return err
 		}
 	}
 	return ErrServerClosed
 }
 
-func (s *Server) admit(conn *channel.Conn) {
-	p := newPeer(s, conn)
+func (s *Server) admit(p *peer) {
 	s.mu.Lock()
 	if s.draining {
 		s.mu.Unlock()
-		_ = conn.Close() // it was not greeted, so it has sent no call
+		p.close() // it was not greeted, so it has sent no call
 		return
 	}
 	s.peers[p] = struct{}{}
-	p.post(&header{kind: kindHello, slot: uint16(s.config.MaxCalls), value: uint64(s.config.MaxBytes)}, outgoing{})
+	p.post(limits{s.config.MaxCalls, s.config.MaxBytes, s.config.MaxStreams}.hello())
 	s.mu.Unlock()
-	conn.OnReadable(nil, p.read)
+	p.link.conn.OnReadable(nil, p.read)
 }
 
-// Shutdown closes the listeners, tells each client to start no more calls, and waits until those
-// in flight are answered, their clients have hung up and every handler has returned. If ctx ends
+// Stats takes a snapshot. Its cost grows with the number of connections and methods.
+func (s *Server) Stats() ServerStats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats := ServerStats{
+		BusyWorkers: s.scheduler.busy, UnknownMethods: s.unknownMethods, Calls: s.calls.stats(), Streams: s.streams.stats(),
+	}
+	for p := range s.peers {
+		stats.Queued += p.waiting.len
+		if !p.closed {
+			stats.Conns++
+		}
+	}
+	return stats
+}
+
+// Shutdown closes the listeners, tells each client to start no more calls or streams, and waits until
+// those in flight have ended, their clients have hung up and every handler has returned. If ctx ends
 // first, it does what Close does and returns the context's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.close()
@@ -194,7 +162,7 @@ func (s *Server) drain() {
 	if !s.draining {
 		s.draining = true
 		for p := range s.peers {
-			p.post(&header{kind: kindGoAway}, outgoing{})
+			p.post(header{kind: kindGoAway})
 		}
 		s.noteIfDrained()
 	}
@@ -206,12 +174,8 @@ func (s *Server) drain() {
 }
 
 func (s *Server) noteIfDrained() {
-	if s.draining && len(s.peers) == 0 && s.workers == 0 {
-		select {
-		case <-s.drained:
-		default:
-			close(s.drained)
-		}
+	if s.draining && len(s.peers) == 0 && !isClosed(s.drained) {
+		close(s.drained)
 	}
 }
 

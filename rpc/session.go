@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -20,239 +19,184 @@ import (
 // manyReplies is how many must arrive at once for the requests that follow to be batched.
 const manyReplies = 4
 
-// A session is a client's side of one connection. The client keeps within the server's limits, so
-// the server can always receive, and a cancel never waits behind requests.
-type session struct {
-	conn     *channel.Conn
-	maxCalls int
-	retired  atomic.Bool // no call may start; set under mu
-	helpers  sync.WaitGroup
+var (
+	errRetired   = fmt.Errorf("%w: the session's connection has ended, or its server is shutting down", ErrUnavailable)
+	errOldServer = fmt.Errorf("rpc: the server is too old for streams, metadata and names of over %d bytes: %w",
+		MaxMethodSize, errors.ErrUnsupported)
+)
 
-	mu      sync.Mutex
-	slots   []*slot
-	free    []*slot
-	budget  budget
-	waiters list.List // of *waiter
-	err     error     // why the connection ended
+// A Session is one connection of a Client. Its calls never move to another, so they reach the grants
+// and the server's state that belong to this one. Its methods are safe from many goroutines.
+type Session struct {
+	link       *link
+	slots      *slotTable
+	streams    *streamTable
+	meters     *clientMeters
+	clientOpen context.Context
+	helpers    sync.WaitGroup
+	retired    atomic.Bool
+	err        atomic.Pointer[error] // why the connection ended
 }
 
-// A slot is the place of one call, and its index names the call to the server. It is free again
-// once the reply has arrived and any cancel has been sent, so neither can reach a later call.
-type slot struct {
-	index uint16
-	size  int
-	reply chan reply // has room for the one that is due
-
-	// These are guarded by the session's lock.
-	held      bool // by the caller, or the sender of its cancel
-	due       bool // the reply
-	abandoned bool // by the caller
+func newSession(clientOpen context.Context, conn *channel.Conn, l limits, meters *clientMeters) *Session {
+	s := &Session{link: newLink(conn), slots: newSlotTable(l), streams: newStreamTable(l.streams), meters: meters, clientOpen: clientOpen}
+	s.link.extended.Store(l.streams > 0)
+	return s
 }
 
-// A reply with no message means that the connection ended.
-type reply struct {
-	header  header
-	message buffer.Buffer
+// Conn returns the connection: for Alloc, grants, and what it says about the server. Do not send
+// messages on it or receive them.
+func (s *Session) Conn() *channel.Conn { return s.link.conn }
+
+// Retired returns a channel that is closed once no call can start, because the connection has ended
+// or the server is shutting down. In the second case, calls in flight go on.
+func (s *Session) Retired() <-chan struct{} { return s.streams.retired }
+
+// Call is Client.Call on this connection. If the session is retired, it fails with ErrUnavailable.
+func (s *Session) Call(ctx context.Context, method string, request Message) (reply Message, err error) {
+	began := clock()
+	s.meters.calls.begin()
+	reply, err = s.call(ctx, method, &request)
+	release(request.Body)
+	s.meters.calls.end(began, err)
+	return reply, err
 }
 
-// A waiter gets a slot, or nil if the session is retired.
-type waiter struct {
-	size int
-	turn chan *slot
-}
-
-func newSession(conn *channel.Conn, maxCalls, maxBytes int) *session {
-	return &session{conn: conn, maxCalls: maxCalls, budget: budget{limit: maxBytes}}
-}
-
-// acquire waits for a slot. It returns neither one nor an error if the call needs a new session.
-func (s *session) acquire(ctx context.Context, size int) (*slot, error) {
-	s.mu.Lock()
-	if s.retired.Load() {
-		s.mu.Unlock()
-		return nil, nil
+// call clears request.Body if it takes it, which it does not if it fails with errRetired.
+func (s *Session) call(ctx context.Context, method string, request *Message) (Message, error) {
+	if err := s.check(ctx, method, request); err != nil {
+		return Message{}, err
 	}
-	if s.waiters.Len() == 0 && s.hasRoom(size) {
-		sl := s.take(size)
-		s.mu.Unlock()
-		return sl, nil
+	sl, err := s.slots.acquire(ctx, sizeOf(request.Body))
+	if err != nil {
+		return Message{}, err
 	}
-	w := &waiter{size, make(chan *slot, 1)}
-	place := s.waiters.PushBack(w)
-	s.admitWaiters()
-	s.mu.Unlock()
-
-	select {
-	case sl := <-w.turn:
-		return sl, nil
-	case <-ctx.Done():
+	f := newRequest(ctx, header{kind: kindRequest, slot: sl.index}, method, request)
+	request.Body = buffer.Buffer{}
+	if err := s.link.send(ctx, &f); err != nil {
+		s.slots.withdraw(sl)
+		return Message{}, s.unsent(err)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(w.turn) == 0 {
-		s.waiters.Remove(place)
-		s.admitWaiters()
-	} else if sl := <-w.turn; sl != nil {
-		if !sl.due {
-			release((<-sl.reply).message)
-		}
-		sl.due = false
-		s.letGo(sl)
+	if !s.awaitReply(ctx, sl) {
+		return Message{}, ctx.Err()
 	}
-	return nil, ctx.Err()
+	defer s.slots.letGo(sl)
+	if sl.reply.body.IsZero() {
+		return Message{}, *s.err.Load()
+	}
+	if err := replyError(&sl.reply, method, sl.reply.body.Bytes()); err != nil {
+		sl.reply.body.Release()
+		return Message{Metadata: sl.reply.envelope.metadata}, err
+	}
+	return sl.reply.message(), nil
 }
 
-func (s *session) inFlight() int { return len(s.slots) - len(s.free) }
-
-func (s *session) hasRoom(size int) bool { return s.inFlight() < s.maxCalls && s.budget.fits(size) }
-
-func (s *session) take(size int) (sl *slot) {
-	if last := len(s.free) - 1; last >= 0 {
-		sl, s.free = s.free[last], s.free[:last]
-	} else {
-		sl = &slot{index: uint16(len(s.slots)), reply: make(chan reply, 1)}
-		s.slots = append(s.slots, sl)
+func (s *Session) check(ctx context.Context, method string, request *Message) error {
+	if err := checkRequest(method, request); err != nil {
+		return err
 	}
-	sl.size, sl.held, sl.due, sl.abandoned = size, true, true, false
-	s.budget.take(size)
-	return sl
+	if (len(method) > MaxMethodSize || len(request.Metadata) > 0) && !s.link.extended.Load() {
+		return errOldServer
+	}
+	return ctx.Err()
 }
 
-// admitWaiters goes in order, but passes those that wait only for another oversize body.
-func (s *session) admitWaiters() {
-	for place := s.waiters.Front(); place != nil && s.inFlight() < s.maxCalls; {
-		w, _ := place.Value.(*waiter)
-		next := place.Next()
-		if s.budget.fits(w.size) {
-			s.waiters.Remove(place)
-			w.turn <- s.take(w.size)
-		} else if w.size <= s.budget.limit {
-			return
-		}
-		place = next
-	}
+func newRequest(ctx context.Context, h header, method string, request *Message) frame {
+	h.flags, h.user = flagExtended, request.Header
+	deadline, _ := ctx.Deadline()
+	return frame{h, envelope{method: method, metadata: request.Metadata}, request.Body, deadline}
 }
 
-func (s *session) letGo(sl *slot) {
-	sl.held = false
-	s.freeIfDone(sl)
-}
-
-func (s *session) freeIfDone(sl *slot) {
-	if sl.held || sl.due {
-		return
-	}
-	s.budget.give(sl.size)
-	s.free = append(s.free, sl)
-	s.admitWaiters()
-	s.closeIfDrained()
-}
-
-func (s *session) closeIfDrained() {
-	if s.retired.Load() && s.inFlight() == 0 && s.err == nil {
-		s.helpers.Go(s.close)
-	}
-}
-
-// close drops Close's error, since every call learns its own fate.
-func (s *session) close() { _ = s.conn.Close() }
-
-func (s *session) call(ctx context.Context, sl *slot, method string, request Message) (Message, error) {
-	var name [MaxMethodSize]byte
-	h := header{kind: kindRequest, slot: sl.index, method: append(name[:0], method...), user: request.Header}
-	if deadline, ok := ctx.Deadline(); ok {
-		h.value = uint64(max(time.Until(deadline), 1))
-	}
-	var scratch [channel.MaxHeaderSize]byte
-	if err := send(ctx, s.conn, h.appendTo(scratch[:0]), request.Body); err != nil {
-		return Message{}, s.unsent(sl, err)
-	}
-
-	var r reply
-	if done := ctx.Done(); done == nil {
-		r = <-sl.reply
-	} else {
+// awaitReply has the call cancelled, and reports false, if ctx ends first.
+func (s *Session) awaitReply(ctx context.Context, sl *slot) bool {
+	if done := ctx.Done(); done != nil {
 		select {
-		case r = <-sl.reply:
+		case <-sl.replied:
+			return true
 		case <-done:
-			if s.abandon(sl, ctx.Err()) {
-				return Message{}, ctx.Err()
-			}
-			r = <-sl.reply
+		}
+		if s.slots.abandon(sl) {
+			cancel := header{kind: kindCancel, status: cancelStatus(ctx.Err()), slot: sl.index}
+			go func() {
+				s.link.signal(context.Background(), cancel)
+				s.slots.letGo(sl)
+			}()
+			return false
 		}
 	}
-	s.mu.Lock()
-	s.letGo(sl)
-	err := s.err
-	s.mu.Unlock()
-
-	if r.message.IsZero() {
-		return Message{}, err
-	}
-	if err := replyError(&r.header, method, r.message.Bytes()); err != nil {
-		r.message.Release()
-		return Message{}, err
-	}
-	return Message{Header: r.header.user, Body: r.message}, nil
+	<-sl.replied
+	return true
 }
 
-// unsent frees the slot of a request that the server never got, and returns the caller's error.
-func (s *session) unsent(sl *slot, err error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !sl.due {
-		release((<-sl.reply).message)
+func cancelStatus(cause error) status {
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return statusExpired
 	}
-	sl.due = false
-	s.letGo(sl)
-	if s.err != nil && errors.Is(err, net.ErrClosed) {
-		return s.err // why this side closed the connection
+	return statusCancelled
+}
+
+// unsent gives the caller's error for a request that the connection refused.
+func (s *Session) unsent(err error) error {
+	if ended := s.err.Load(); ended != nil && errors.Is(err, net.ErrClosed) {
+		err = *ended // why this side closed the connection
+	}
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
 }
 
-// abandon has the call cancelled, unless its reply is here already.
-func (s *session) abandon(sl *slot, cause error) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !sl.due {
-		return false
+// Open is Client.Open on this connection. If the session is retired, it fails with ErrUnavailable.
+func (s *Session) Open(ctx context.Context, method string, metadata Metadata) (*ClientStream, error) {
+	began := clock()
+	s.meters.streams.begin()
+	stream, err := s.open(ctx, method, metadata, began)
+	if err != nil {
+		s.meters.streams.end(began, err)
 	}
-	sl.abandoned = true
-	h := header{kind: kindCancel, status: statusCancelled, slot: sl.index}
-	if errors.Is(cause, context.DeadlineExceeded) {
-		h.status = statusExpired
+	return stream, err
+}
+
+// open leaves it to the stream that it returns to tell the meter of its end.
+func (s *Session) open(ctx context.Context, method string, metadata Metadata, began time.Duration) (*ClientStream, error) {
+	request := Message{Metadata: metadata}
+	if err := s.check(ctx, method, &request); err != nil {
+		return nil, err
 	}
-	s.helpers.Go(func() {
-		_ = s.conn.SendMessage(context.Background(), h.appendTo(nil)) // an ended connection cancels too
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.letGo(sl)
-	})
-	return true
+	if !s.link.extended.Load() {
+		return nil, errOldServer
+	}
+	stream := &ClientStream{method: method, meter: &s.meters.streams, began: began, done: make(chan struct{})}
+	if err := s.streams.add(ctx, s.link, stream); err != nil {
+		return nil, err
+	}
+	f := newRequest(ctx, header{kind: kindOpen, stream: stream.id}, method, &request)
+	if err := s.link.send(ctx, &f); err != nil && s.streams.remove(stream.id) != nil {
+		stream.abort(err)
+		return nil, s.unsent(err)
+	}
+	stream.watch(s.clientOpen)
+	return stream, nil
 }
 
 // run hands replies to their callers until the connection or the client ends.
-func (s *session) run(open context.Context) {
-	defer context.AfterFunc(open, s.close)()
+func (s *Session) run() {
+	defer context.AfterFunc(s.clientOpen, s.close)()
 	var batch [batchSize]buffer.Buffer
 	var err error
-	for err == nil {
+	for conn := s.link.conn; err == nil; {
 		var n int
-		if n, err = s.conn.RecvBatch(context.Background(), batch[:]); err != nil {
+		if n, err = conn.RecvBatch(context.Background(), batch[:]); err != nil {
 			err = connectionLost(err)
 		} else if n < manyReplies {
 			err = s.dispatch(batch[:n])
 		} else {
 			// Callers that get a reply tend to call again. Let them run, and send their requests together.
-			s.conn.Cork(func() {
+			conn.Cork(func() {
 				err = s.dispatch(batch[:n])
 				runtime.Gosched()
 			})
 		}
-	}
-	if open.Err() != nil {
-		err = errClientClosed
 	}
 	s.fail(err)
 	s.close()
@@ -267,13 +211,15 @@ func connectionLost(cause error) error {
 	return fmt.Errorf("rpc: the connection ended: %w", cause)
 }
 
-func (s *session) dispatch(messages []buffer.Buffer) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *Session) dispatch(messages []buffer.Buffer) (err error) {
+	var f frame
 	for _, m := range messages {
 		kept := false
 		if err == nil {
-			kept, err = s.receive(m)
+			err = s.link.receive(m, time.Time{}, &f)
+		}
+		if err == nil {
+			kept, err = s.receive(&f)
 		}
 		if !kept {
 			m.Release()
@@ -282,49 +228,40 @@ func (s *session) dispatch(messages []buffer.Buffer) (err error) {
 	return err
 }
 
-func (s *session) receive(m buffer.Buffer) (kept bool, err error) {
-	var h header
-	if err := h.parse(m.Header()); err != nil {
-		return false, err
-	}
-	if h.kind == kindGoAway && !s.retired.Load() {
+func (s *Session) receive(f *frame) (kept bool, err error) {
+	switch {
+	case f.kind == kindReply:
+		return s.slots.receive(f)
+	case f.kind.namesStream():
+		return s.streams.receive(f)
+	case f.kind == kindGoAway && !s.retired.Load():
 		s.retire()
-		s.closeIfDrained()
-		return false, nil
+		s.helpers.Go(func() {
+			<-s.slots.drained
+			<-s.streams.drained
+			s.close()
+		})
+	case f.kind != kindHead:
+		err = outOfTurn(f)
 	}
-	if h.kind != kindReply || int(h.slot) >= len(s.slots) || !s.slots[h.slot].due {
-		return false, violation("its message of kind %d for call %d is out of turn", h.kind, h.slot)
-	}
-	return s.answer(s.slots[h.slot], reply{h, m}), nil
+	return false, err
 }
 
-func (s *session) answer(sl *slot, r reply) (wanted bool) {
-	sl.due = false
-	if sl.abandoned {
-		s.freeIfDone(sl)
-		return false
-	}
-	sl.reply <- r
-	return true
-}
-
-// retire sends the calls that have not started to another session.
-func (s *session) retire() {
+func (s *Session) retire() {
 	s.retired.Store(true)
-	for s.waiters.Len() > 0 {
-		w, _ := s.waiters.Remove(s.waiters.Front()).(*waiter)
-		w.turn <- nil
-	}
+	s.slots.retire()
+	s.streams.retire()
 }
 
-func (s *session) fail(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.err = err
-	s.retire()
-	for _, sl := range s.slots {
-		if sl.due {
-			s.answer(sl, reply{})
-		}
+func (s *Session) fail(err error) {
+	if s.clientOpen.Err() != nil {
+		err = errClientClosed
 	}
+	s.err.Store(&err)
+	s.retire()
+	s.slots.fail()
+	s.streams.fail(err)
 }
+
+// close drops Close's error, since every call learns its own fate.
+func (s *Session) close() { _ = s.link.conn.Close() }
