@@ -44,12 +44,16 @@ func calls(f framework, callers int) *probe {
 			if err != nil {
 				return nil, err
 			}
+			stopProfile, err := startProfile("client.prof")
+			if err != nil {
+				return nil, errors.Join(err, closeClient())
+			}
 			var perSecond float64
 			duration, most := r.duration(hostTime), cmp.Or(r.crowd(f.maxCalls), math.MaxInt)
 			if _, err = callFor(ctx, call, callers, duration/5, most/5); err == nil {
 				perSecond, err = callFor(ctx, call, callers, duration, most)
 			}
-			return rateSample(perSecond, cmp.Or(f.replySize, callSize)), errors.Join(err, closeClient())
+			return rateSample(perSecond, cmp.Or(f.replySize, callSize)), errors.Join(err, stopProfile(), closeClient())
 		})
 	}}
 }

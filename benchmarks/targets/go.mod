@@ -2,11 +2,15 @@ module github.com/verbena-rdma/verbena/benchmarks/targets
 
 go 1.26.0
 
-replace github.com/verbena-rdma/verbena => ../..
+replace (
+	github.com/verbena-rdma/verbena => ../..
+	github.com/verbena-rdma/verbena/vgrpc => ../../vgrpc
+)
 
 require (
 	github.com/stretchr/testify v1.12.1
 	github.com/verbena-rdma/verbena v0.0.0
+	github.com/verbena-rdma/verbena/vgrpc v0.0.0
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sys v0.50.0
 	gonum.org/v1/plot v0.17.0
@@ -27,5 +31,5 @@ require (
 	golang.org/x/net v0.64.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
-	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260928230214-8a89bd6388cc // indirect
 )

@@ -22,6 +22,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/internal/bench"
 )
 
@@ -44,11 +45,15 @@ type options struct {
 
 // roles are what a second process can serve, besides plain jobs.
 func roles() map[string]bench.Role {
-	all := map[string]bench.Role{profiledJobs: serveProfiledJobs, rpcOnVerbena.name: rpcOnVerbena.serve}
+	frameworks := []framework{
+		rpcOnVerbena, serviceOnGRPC(callSize), serviceOnVerbena(channel.SHM, callSize), serviceOnVerbena(channel.TCP, callSize),
+	}
 	for _, n := range networks {
-		for _, f := range []framework{grpcOn(n), httpOn(n, httpEcho)} {
-			all[f.name] = f.serve
-		}
+		frameworks = append(frameworks, grpcOn(n), httpOn(n, httpEcho))
+	}
+	all := map[string]bench.Role{profiledJobs: profiled(bench.ServeJobs)}
+	for _, f := range frameworks {
+		all[f.name] = profiled(f.serve)
 	}
 	return all
 }

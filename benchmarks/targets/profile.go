@@ -37,10 +37,12 @@ func startProfile(name string) (stop func() error, err error) {
 	}, nil
 }
 
-func serveProfiledJobs(ctx context.Context, announce func(net.Addr)) error {
-	stop, err := startProfile("server.prof")
-	if err != nil {
-		return err
+func profiled(serve bench.Role) bench.Role {
+	return func(ctx context.Context, announce func(net.Addr)) error {
+		stop, err := startProfile("server.prof")
+		if err != nil {
+			return err
+		}
+		return errors.Join(serve(ctx, announce), stop())
 	}
-	return errors.Join(bench.ServeJobs(ctx, announce), stop())
 }

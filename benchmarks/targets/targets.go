@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/internal/bench"
 	"github.com/verbena-rdma/verbena/internal/units"
 )
@@ -178,6 +179,19 @@ func allTargets() []target {
 		webFile      = web("a served file of 16 MiB", bandwidth, httpFile, 1)
 		webReconnect = web("a connection for each request", rate, httpReconnect, 1)
 	)
+	// service gives the targets of one gRPC workload, which share their peer.
+	service := func(text string, m metric, size, callers int) func(row int, transport channel.Transport, least float64) target {
+		peer := calls(serviceOnGRPC(size), callers)
+		return func(row int, transport channel.Transport, least float64) target {
+			ours := calls(serviceOnVerbena(transport, size), callers)
+			return target{row, onHost, fmt.Sprintf("%s: vgrpc, %s", transport, text), m, ours, peer, atLeast(least)}
+		}
+	}
+	var (
+		serviceOne  = service("64 B, 1 caller", rate, callSize, 1)
+		serviceMany = service("64 B, 64 callers", rate, callSize, 64)
+		serviceBulk = service("1 MiB, 4 callers", bandwidth, mib, 4)
+	)
 	huge := sends(26, 16*mib, atLeast(0.9))
 	return []target{
 		{1, onHost, "shm: 64 B round trip, median", median, run(ping), run(tcpPing), atMost(1.0 / 40)},
@@ -270,6 +284,13 @@ func allTargets() []target {
 		rails("block lists", bench.Blocks, "ib_read_bw", 64*kib),
 		blocks(4*kib, atLeast(0.7)),
 		blocks(16*kib, atLeast(0.95)),
+
+		serviceOne(35, channel.SHM, 8),
+		serviceMany(35, channel.SHM, 6),
+		serviceBulk(35, channel.SHM, 1.5),
+		serviceOne(36, channel.TCP, 1.5),
+		serviceMany(36, channel.TCP, 2),
+		serviceBulk(36, channel.TCP, 1),
 
 		{37, onModel, "model, no SRQ and no windows: 64 B round trip, mean", mean,
 			modelProbe(model(64).lesser(), bench.RoundTrip, 64), modelProbe(model(64), bench.RoundTrip, 64), atMost(1.2)},

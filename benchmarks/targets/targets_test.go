@@ -40,12 +40,12 @@ func rowsOf(targets []target) (rows []int) {
 
 func TestRowsAreChosenByNumberAndPlace(t *testing.T) {
 	all := rowsOf(allTargets())
-	require.Len(t, all, 37)
+	require.Len(t, all, 39)
 	require.True(t, slices.IsSorted(all))
 	chosen, err := choose(allTargets(), "2, 11-13", "host")
 	require.NoError(t, err)
 	require.Equal(t, []int{2, 11}, rowsOf(chosen))
-	for _, bad := range [][2]string{{"0", ""}, {"35", ""}, {"99", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
+	for _, bad := range [][2]string{{"0", ""}, {"40", ""}, {"99", ""}, {"3-2", ""}, {"x", ""}, {"1", "rdma"}, {"1", "moon"}} {
 		_, err := choose(allTargets(), bad[0], bad[1])
 		require.Error(t, err, bad)
 	}
