@@ -26,6 +26,7 @@ type frame struct {
 	envelope envelope
 	body     buffer.Buffer // which may be zero when it is sent
 	deadline time.Time     // of a request or an open, by this host's clock
+	history  *history      // of the slot, when a request is sent
 }
 
 func (f *frame) message() Message {
@@ -41,7 +42,9 @@ type link struct {
 	bulkTurn  chan struct{} // holds a token while bulk is being sent
 	unflushed int           // bytes of bulk that may still be on their way; the token guards it
 
-	head *frame // the last kindHead received, until its body arrives
+	// These belong to the receiving goroutine.
+	head      *frame    // the last kindHead, until its body arrives
+	histories []history // by slot
 }
 
 func newLink(conn *channel.Conn) *link { return &link{conn: conn, bulkTurn: make(chan struct{}, 1)} }
@@ -74,17 +77,25 @@ func (l *link) sendWhole(ctx context.Context, f *frame) error {
 		payload = append(payload, f.body)
 	}
 	if !e.empty() {
-		encoded, err := l.conn.Alloc(ctx, e.encodedSize())
+		var known history
+		if f.history != nil {
+			known = *f.history
+		}
+		encoded, err := l.conn.Alloc(ctx, e.encodedSize(known))
 		if err != nil {
 			release(f.body)
 			return err
 		}
-		e.appendTo(encoded.Bytes()[:0])
+		e.appendTo(encoded.Bytes()[:0], known)
 		h.flags |= flagEnvelope
 		payload = append(payload, encoded)
 	}
 	var scratch [channel.MaxHeaderSize]byte
-	return l.conn.SendMessage(ctx, h.appendTo(scratch[:0]), payload...)
+	err := l.conn.SendMessage(ctx, h.appendTo(scratch[:0]), payload...)
+	if err == nil && f.history != nil && !e.empty() {
+		f.history.note(&e)
+	}
+	return err
 }
 
 // sendBulk sends one body at a time, in the order of the calls.
@@ -141,11 +152,9 @@ func (l *link) receive(m buffer.Buffer, now time.Time, f *frame) error {
 		f.deadline = now.Add(time.Duration(min(f.value, math.MaxInt64)))
 	}
 	if f.flags&flagEnvelope != 0 {
-		size, err := f.envelope.cutFrom(m.Bytes())
-		if err != nil {
+		if err := l.openEnvelope(f); err != nil {
 			return err
 		}
-		m.Truncate(size)
 	}
 	switch {
 	case f.kind == kindHead:
@@ -155,6 +164,26 @@ func (l *link) receive(m buffer.Buffer, now time.Time, f *frame) error {
 		return violation("its message of kind %d has no head", f.kind)
 	default:
 		f.envelope, f.deadline, l.head = l.head.envelope, l.head.deadline, nil
+	}
+	return nil
+}
+
+func (l *link) openEnvelope(f *frame) error {
+	var unused history
+	known := &unused
+	if f.kind == kindRequest {
+		for int(f.slot) >= len(l.histories) {
+			l.histories = append(l.histories, nil)
+		}
+		known = &l.histories[f.slot]
+	}
+	size, err := f.envelope.cutFrom(f.body.Bytes(), *known)
+	if err != nil {
+		return err
+	}
+	f.body.Truncate(size)
+	if f.kind == kindRequest {
+		known.note(&f.envelope)
 	}
 	return nil
 }

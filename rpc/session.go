@@ -72,7 +72,7 @@ func (s *Session) call(ctx context.Context, method string, request *Message) (Me
 		return Message{}, err
 	}
 	f := newRequest(ctx, header{kind: kindRequest, slot: sl.index}, method, request)
-	request.Body = buffer.Buffer{}
+	f.history, request.Body = &sl.history, buffer.Buffer{}
 	if err := s.link.send(ctx, &f); err != nil {
 		s.slots.withdraw(sl)
 		return Message{}, s.unsent(err)
@@ -104,7 +104,7 @@ func (s *Session) check(ctx context.Context, method string, request *Message) er
 func newRequest(ctx context.Context, h header, method string, request *Message) frame {
 	h.flags, h.user = flagExtended, request.Header
 	deadline, _ := ctx.Deadline()
-	return frame{h, envelope{method: method, metadata: request.Metadata}, request.Body, deadline}
+	return frame{header: h, envelope: envelope{method: method, metadata: request.Metadata}, body: request.Body, deadline: deadline}
 }
 
 // awaitReply has the call cancelled, and reports false, if ctx ends first.

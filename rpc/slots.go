@@ -26,6 +26,7 @@ type slot struct {
 	index   uint16
 	replied chan struct{} // has room for the one signal that is due
 	reply   frame         // it has no body if the connection ended
+	history history       // which its holder uses
 
 	// These are guarded by the table's lock.
 	size      int

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -114,8 +115,12 @@ func (c *clientCall) checkAuthority() error {
 	return nil
 }
 
+var spareFields = sync.Pool{New: func() any { return new([16]rpc.Field) }}
+
 func (c *clientCall) unary(request, reply any) error {
-	fields, err := c.requestFields(make(rpc.Metadata, 0, 8))
+	scratch, _ := spareFields.Get().(*[16]rpc.Field)
+	defer spareFields.Put(scratch)
+	fields, err := c.requestFields(scratch[:0])
 	if err != nil {
 		return err
 	}
