@@ -115,7 +115,7 @@ func (c *call) finish(succeeded bool) {
 		err = cmp.Or(c.context.Err(), errFailed)
 	}
 	c.context.end()
-	c.method.meter.end(c.arrived, err)
+	c.method.meter.end(clock()-c.arrived, err)
 }
 
 // claim swaps a body for a handle that its sender has no copy of, and so cannot end before it is

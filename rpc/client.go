@@ -53,18 +53,14 @@ func (c *Client) SetFailFast(failFast bool) { c.failFast.Store(failFast) }
 // stays usable. A handler's error comes back as an *Error, beside a Message that has only Metadata. If
 // the connection ends, the error says why, and the handler may or may not have run: the call is never
 // sent again.
-func (c *Client) Call(ctx context.Context, method string, request Message) (reply Message, err error) {
-	began := clock()
-	c.meters.calls.begin()
-	if err = checkRequest(method, &request); err == nil {
-		err = c.onSession(ctx, func(s *Session) (err error) {
-			reply, err = s.call(ctx, method, &request)
-			return err
-		})
+func (c *Client) Call(ctx context.Context, method string, request Message) (Message, error) {
+	var x exchange
+	err := x.begin(&c.meters.calls, method, &request)
+	if err == nil {
+		err = c.onSession(ctx, func(s *Session) error { return s.call(ctx, &x) })
 	}
-	release(request.Body)
-	c.meters.calls.end(began, err)
-	return reply, err
+	x.end(&c.meters.calls, err)
+	return x.reply, err
 }
 
 // Open starts a stream, whose handler gets the metadata. It does not wait for the server, so an unknown
@@ -82,7 +78,7 @@ func (c *Client) Open(ctx context.Context, method string, metadata Metadata) (st
 		})
 	}
 	if err != nil {
-		c.meters.streams.end(began, err)
+		c.meters.streams.end(clock()-began, err)
 	}
 	return stream, err
 }

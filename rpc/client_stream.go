@@ -93,7 +93,7 @@ func (s *ClientStream) settle(trailer Metadata, err error) bool {
 		return false
 	}
 	s.ended, s.trailer, s.err = true, trailer, err
-	s.meter.end(s.began, err)
+	s.meter.end(clock()-s.began, err)
 	close(s.done)
 	return true
 }

@@ -65,9 +65,9 @@ func (l *link) send(ctx context.Context, f *frame) error {
 func (l *link) signal(ctx context.Context, h header) { _ = l.sendWhole(ctx, &frame{header: h}) }
 
 func (l *link) sendWhole(ctx context.Context, f *frame) error {
-	h, e := f.header, f.envelope
+	h, e := f.header, &f.envelope
 	if h.kind == kindRequest && len(e.method) <= MaxMethodSize {
-		h.method, e.method = []byte(f.envelope.method), ""
+		h.method, e = []byte(e.method), &envelope{metadata: e.metadata}
 	}
 	if !f.deadline.IsZero() {
 		h.value = uint64(max(time.Until(f.deadline), 1))
@@ -93,7 +93,7 @@ func (l *link) sendWhole(ctx context.Context, f *frame) error {
 	var scratch [channel.MaxHeaderSize]byte
 	err := l.conn.SendMessage(ctx, h.appendTo(scratch[:0]), payload...)
 	if err == nil && f.history != nil && !e.empty() {
-		f.history.note(&e)
+		f.history.note(e)
 	}
 	return err
 }

@@ -79,7 +79,8 @@ func (p *peer) answer(c *call, r *result) {
 }
 
 func (p *peer) startFlush() {
-	if p.outbox.claim() {
+	// A goroutine of the pool has a stack that has grown. The pool refuses only once the server is closed.
+	if p.outbox.claim() && p.server.pool.Submit(p.outbox.flush) != nil {
 		go p.outbox.flush()
 	}
 }

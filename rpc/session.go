@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,58 +54,43 @@ func (s *Session) Conn() *channel.Conn { return s.link.conn }
 func (s *Session) Retired() <-chan struct{} { return s.streams.retired }
 
 // Call is Client.Call on this connection. If the session is retired, it fails with ErrUnavailable.
-func (s *Session) Call(ctx context.Context, method string, request Message) (reply Message, err error) {
-	began := clock()
-	s.meters.calls.begin()
-	reply, err = s.call(ctx, method, &request)
-	release(request.Body)
-	s.meters.calls.end(began, err)
-	return reply, err
+func (s *Session) Call(ctx context.Context, method string, request Message) (Message, error) {
+	var x exchange
+	err := cmp.Or(x.begin(&s.meters.calls, method, &request), ctx.Err())
+	if err == nil {
+		err = s.call(ctx, &x)
+	}
+	x.end(&s.meters.calls, err)
+	return x.reply, err
 }
 
-// call clears request.Body if it takes it, which it does not if it fails with errRetired.
-func (s *Session) call(ctx context.Context, method string, request *Message) (Message, error) {
-	if err := s.check(ctx, method, request); err != nil {
-		return Message{}, err
-	}
-	sl, err := s.slots.acquire(ctx, sizeOf(request.Body))
-	if err != nil {
-		return Message{}, err
-	}
-	f := newRequest(ctx, header{kind: kindRequest, slot: sl.index}, method, request)
-	f.history, request.Body = &sl.history, buffer.Buffer{}
-	if err := s.link.send(ctx, &f); err != nil {
-		s.slots.withdraw(sl)
-		return Message{}, s.unsent(err)
-	}
-	if !s.awaitReply(ctx, sl) {
-		return Message{}, ctx.Err()
-	}
-	defer s.slots.letGo(sl)
-	if sl.reply.body.IsZero() {
-		return Message{}, *s.err.Load()
-	}
-	if err := replyError(&sl.reply, method, sl.reply.body.Bytes()); err != nil {
-		sl.reply.body.Release()
-		return Message{Metadata: sl.reply.envelope.metadata}, err
-	}
-	return sl.reply.message(), nil
-}
-
-func (s *Session) check(ctx context.Context, method string, request *Message) error {
-	if err := checkRequest(method, request); err != nil {
-		return err
-	}
-	if (len(method) > MaxMethodSize || len(request.Metadata) > 0) && !s.link.extended.Load() {
+// call leaves x as it was if it fails with errRetired.
+func (s *Session) call(ctx context.Context, x *exchange) error {
+	f, method := &x.request, x.request.envelope.method
+	if (len(method) > MaxMethodSize || len(f.envelope.metadata) > 0) && !s.link.extended.Load() {
 		return errOldServer
 	}
-	return ctx.Err()
-}
-
-func newRequest(ctx context.Context, h header, method string, request *Message) frame {
-	h.flags, h.user = flagExtended, request.Header
-	deadline, _ := ctx.Deadline()
-	return frame{header: h, envelope: envelope{method: method, metadata: request.Metadata}, body: request.Body, deadline: deadline}
+	sl, err := s.slots.acquire(ctx, sizeOf(f.body))
+	if err != nil {
+		return err
+	}
+	f.slot, f.history = sl.index, &sl.history
+	f.deadline, _ = ctx.Deadline()
+	err = s.link.send(ctx, f)
+	f.body = buffer.Buffer{}
+	if err != nil {
+		s.slots.withdraw(sl)
+		return s.unsent(err)
+	}
+	if !s.awaitReply(ctx, sl) {
+		return ctx.Err()
+	}
+	err = x.take(&sl.reply, sl.repliedAt)
+	s.slots.letGo(sl)
+	if err == errNoReply { //nolint:errorlint // it is never wrapped
+		return *s.err.Load()
+	}
+	return err
 }
 
 // awaitReply has the call cancelled, and reports false, if ctx ends first.
@@ -152,15 +138,14 @@ func (s *Session) Open(ctx context.Context, method string, metadata Metadata) (*
 	s.meters.streams.begin()
 	stream, err := s.open(ctx, method, metadata, began)
 	if err != nil {
-		s.meters.streams.end(began, err)
+		s.meters.streams.end(clock()-began, err)
 	}
 	return stream, err
 }
 
 // open leaves it to the stream that it returns to tell the meter of its end.
 func (s *Session) open(ctx context.Context, method string, metadata Metadata, began time.Duration) (*ClientStream, error) {
-	request := Message{Metadata: metadata}
-	if err := s.check(ctx, method, &request); err != nil {
+	if err := cmp.Or(checkRequest(method, &Message{Metadata: metadata}), ctx.Err()); err != nil {
 		return nil, err
 	}
 	if !s.link.extended.Load() {
@@ -170,7 +155,8 @@ func (s *Session) open(ctx context.Context, method string, metadata Metadata, be
 	if err := s.streams.add(ctx, s.link, stream); err != nil {
 		return nil, err
 	}
-	f := newRequest(ctx, header{kind: kindOpen, stream: stream.id}, method, &request)
+	f := frame{header: header{kind: kindOpen, flags: flagExtended, stream: stream.id}, envelope: envelope{method: method, metadata: metadata}}
+	f.deadline, _ = ctx.Deadline()
 	if err := s.link.send(ctx, &f); err != nil && s.streams.remove(stream.id) != nil {
 		stream.abort(err)
 		return nil, s.unsent(err)
@@ -213,13 +199,14 @@ func connectionLost(cause error) error {
 
 func (s *Session) dispatch(messages []buffer.Buffer) (err error) {
 	var f frame
+	now := clock()
 	for _, m := range messages {
 		kept := false
 		if err == nil {
 			err = s.link.receive(m, time.Time{}, &f)
 		}
 		if err == nil {
-			kept, err = s.receive(&f)
+			kept, err = s.receive(&f, now)
 		}
 		if !kept {
 			m.Release()
@@ -228,10 +215,10 @@ func (s *Session) dispatch(messages []buffer.Buffer) (err error) {
 	return err
 }
 
-func (s *Session) receive(f *frame) (kept bool, err error) {
+func (s *Session) receive(f *frame, now time.Duration) (kept bool, err error) {
 	switch {
 	case f.kind == kindReply:
-		return s.slots.receive(f)
+		return s.slots.receive(f, now)
 	case f.kind.namesStream():
 		return s.streams.receive(f)
 	case f.kind == kindGoAway && !s.retired.Load():

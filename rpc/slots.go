@@ -23,10 +23,11 @@ type slotTable struct {
 // A slot is the place of one call, and its index names the call to the server. It is free again
 // once the reply has arrived and any cancel has been sent, so neither can reach a later call.
 type slot struct {
-	index   uint16
-	replied chan struct{} // has room for the one signal that is due
-	reply   frame         // it has no body if the connection ended
-	history history       // which its holder uses
+	index     uint16
+	replied   chan struct{} // has room for the one signal that is due
+	reply     frame         // it has no body if the connection ended
+	repliedAt time.Duration
+	history   history // which its holder uses
 
 	// These are guarded by the table's lock.
 	size      int
@@ -149,12 +150,13 @@ func (t *slotTable) freeIfDone(sl *slot) {
 }
 
 // receive hands a reply to its caller.
-func (t *slotTable) receive(f *frame) (kept bool, err error) {
+func (t *slotTable) receive(f *frame, now time.Duration) (kept bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if int(f.slot) >= len(t.slots) || !t.slots[f.slot].due {
 		return false, outOfTurn(f)
 	}
+	t.slots[f.slot].repliedAt = now
 	return t.answer(t.slots[f.slot], f), nil
 }
 

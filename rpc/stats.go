@@ -61,9 +61,8 @@ type meter struct {
 
 func (m *meter) begin() { m.begun.Add(1) }
 
-// end takes the clock's reading at the beginning.
-func (m *meter) end(began time.Duration, err error) {
-	took := max(clock()-began, 0)
+func (m *meter) end(took time.Duration, err error) {
+	took = max(took, 0)
 	m.buckets[min(bits.Len64(uint64(took/time.Microsecond)), len(m.buckets)-1)].Add(1)
 	m.sum.Add(int64(took))
 	switch {
