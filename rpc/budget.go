@@ -6,19 +6,30 @@ package rpc
 type budget struct {
 	limit, used int
 	oversize    bool
+	// exempt is the longest body that is not counted, so that small calls never wait for bulk to be answered.
+	// The limit on calls bounds such bodies to an eighth of the budget.
+	exempt int
+}
+
+func newBudget(l limits) budget {
+	b := budget{limit: l.bytes}
+	if l.streams > 0 { // a server of the first release counts every body
+		b.exempt = min(smallBody, l.bytes/8/l.calls)
+	}
+	return b
 }
 
 func (b *budget) fits(size int) bool {
 	if size > b.limit {
 		return !b.oversize
 	}
-	return size <= b.limit-b.used
+	return size <= b.exempt || size <= b.limit-b.used
 }
 
 func (b *budget) take(size int) {
 	if size > b.limit {
 		b.oversize = true
-	} else {
+	} else if size > b.exempt {
 		b.used += size
 	}
 }
@@ -26,7 +37,7 @@ func (b *budget) take(size int) {
 func (b *budget) give(size int) {
 	if size > b.limit {
 		b.oversize = false
-	} else {
+	} else if size > b.exempt {
 		b.used -= size
 	}
 }

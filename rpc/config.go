@@ -15,8 +15,8 @@ type ServerConfig struct {
 	// workers that it can hold. Further callers wait. The default is 128.
 	MaxCalls int
 	// MaxBytes bounds the request bodies of those calls, at 1 GiB or less. One body that is longer
-	// may be in flight beside them. A connection also starts no handler while this much of its
-	// replies is unsent. The default is 64 MiB.
+	// may be in flight beside them, and so may short ones that add up to an eighth as much. A connection
+	// also starts no handler while this much of its replies, less one, is unsent. The default is 64 MiB.
 	MaxBytes int
 	// Logger gets panics, and clients that break the protocol. The default is slog.Default, so that
 	// no panic goes unseen.
@@ -45,3 +45,5 @@ func (c *ServerConfig) withDefaults() (ServerConfig, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	return config, nil
 }
+
+func (c *ServerConfig) limits() limits { return limits{c.MaxCalls, c.MaxBytes, c.MaxStreams} }

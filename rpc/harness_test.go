@@ -47,7 +47,7 @@ func eachTransport(t *testing.T, test func(t *testing.T, m medium)) {
 	}
 }
 
-// A service is a running server with the methods "echo" and "hold", and an endpoint for clients.
+// A service is a running server with the methods "echo" and "hold", as calls and as streams, and an endpoint for clients.
 type service struct {
 	*rpc.Server
 	t             testing.TB
@@ -102,9 +102,14 @@ func startOn(t testing.TB, home, callers *channel.Endpoint, address string, conf
 		assert.NoError(t, s.Shutdown(context.Background()))
 	})
 	s.Handle("echo", func(_ context.Context, r *rpc.Request) (rpc.Message, error) {
-		return rpc.Message{Header: r.Header, Body: r.Body}, nil
+		return rpc.Message{Header: r.Header, Body: r.Body, Metadata: r.Metadata}, nil
 	})
 	s.Handle("hold", s.hold)
+	s.HandleStream("echo", echoStream)
+	s.HandleStream("hold", func(ctx context.Context, r *rpc.Request, _ *rpc.Stream) (rpc.Metadata, error) {
+		_, err := s.hold(ctx, r)
+		return nil, err
+	})
 	ln, err := home.Listen(address)
 	require.NoError(t, err)
 	s.address = ln.Addr().String()

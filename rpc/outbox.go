@@ -12,7 +12,8 @@ import (
 // client which does not read holds no worker. The server's lock guards it.
 type outbox struct {
 	filling, spare mail
-	unsent         int // bytes of bodies and envelopes, with those being sent
+	unsent         int   // bytes of bodies and envelopes, with those being sent
+	apart          *call // whose bulk reply is not counted, so that it alone cannot hold up the next call
 	flushing       bool
 	flush          func() // bound once
 }
@@ -75,6 +76,9 @@ func (p *peer) answer(c *call, r *result) {
 		out.envelope = envelope{details: r.details, metadata: r.Metadata}
 	}
 	out.size = sizeOf(out.body) + out.envelope.size()
+	if p.outbox.apart == nil && p.link.isBulk(sizeOf(out.body)) {
+		p.outbox.apart, out.size = c, 0
+	}
 	p.outbox.unsent += out.size
 }
 
@@ -93,6 +97,7 @@ func (p *peer) flush() {
 // flushAndUnlock is for whoever has claimed the outbox.
 func (p *peer) flushAndUnlock() {
 	pprof.SetGoroutineLabels(serverLabels)
+	defer pprof.SetGoroutineLabels(context.Background()) // the goroutine goes back to the pool
 	s, box := p.server, &p.outbox
 	for len(box.filling.replies) > 0 {
 		batch, size := box.filling, 0
@@ -152,6 +157,9 @@ func (p *peer) sendBulk(ctx context.Context, r *reply) {
 	c.withdraw()
 	if p.calls[c.slot] == c {
 		p.calls[c.slot] = nil
+	}
+	if p.outbox.apart == c {
+		p.outbox.apart = nil
 	}
 	p.outbox.unsent -= r.size
 	s.scheduler.update(p)

@@ -5,6 +5,7 @@ package rpc_test
 import (
 	"context"
 	"net"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -215,5 +216,78 @@ func TestAHandlerThatWaitsForItsOwnFullPoolLocksNothingElse(t *testing.T) {
 			assert.NotErrorIs(t, err, net.ErrClosed, "the client is still open")
 		}
 		assert.Empty(t, s.held)
+	})
+}
+
+func TestLongPollsFromTwoClientsLeaveWorkersForAThird(t *testing.T) {
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
+		const workers, polls = 256, 128
+		var calls []<-chan error
+		for _, client := range []*rpc.Client{s.client(), s.client()} {
+			for range polls {
+				calls = append(calls, goCall(s.ctx, client, "hold", "", 0))
+			}
+		}
+		eventually(t, func() bool { stats := s.Stats(); return stats.BusyWorkers == workers*7/8 && stats.Queued == workers/8 })
+		s.requireEcho(s.client())
+		for range calls { // the polls that waited get their turn too
+			close(await(t, s.held).free)
+		}
+		for _, done := range calls {
+			require.NoError(t, await(t, done))
+		}
+	})
+}
+
+func TestACallerLearnsThatItsServerIsDown(t *testing.T) {
+	s := start(t, medium{transport: channel.SHM}, nil)
+	outcomes := make(chan error, 1)
+	client := rpc.NewClient(dialFunc(func(ctx context.Context, address string) (*channel.Conn, error) {
+		select {
+		case err := <-outcomes:
+			if err != nil {
+				return nil, err
+			}
+			return s.callers.Dial(ctx, address)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}), s.address)
+	defer client.Close()
+	outcomes <- syscall.ECONNREFUSED
+	_, err := call(s.ctx, client, "echo", "", 0)
+	require.ErrorIs(t, err, rpc.ErrUnavailable)
+
+	_, err = call(briefly(t), client, "echo", "", 0)
+	for _, want := range []error{rpc.ErrUnavailable, syscall.ECONNREFUSED, context.DeadlineExceeded} {
+		assert.ErrorIs(t, err, want)
+	}
+
+	client.SetFailFast(true)
+	_, err = call(s.ctx, client, "echo", "", 0) // while the second attempt hangs
+	assert.ErrorIs(t, err, rpc.ErrUnavailable)
+	assert.ErrorIs(t, err, syscall.ECONNREFUSED)
+	outcomes <- nil
+	eventually(t, func() bool { return client.Stats().Connects == 1 })
+	s.requireEcho(client)
+	assert.EqualValues(t, 1, client.Stats().ConnectsFailed)
+}
+
+func TestASmallCallPassesBulkThatFillsMaxBytes(t *testing.T) {
+	eachTransport(t, func(t *testing.T, m medium) {
+		const maxBytes = 100 << 10
+		s := start(t, m, &rpc.ServerConfig{MaxBytes: maxBytes, MaxCalls: 4})
+		client := s.client()
+		calls := []<-chan error{goCall(s.ctx, client, "hold", "", maxBytes)}
+		h := await(t, s.held)
+		calls = append(calls, goCall(s.ctx, client, "echo", "", maxBytes))
+		s.requireWaits(client, maxBytes/8/4+1)
+		_, err := call(s.ctx, client, "echo", "", maxBytes/8/4)
+		require.NoError(t, err)
+		close(h.free)
+		for _, done := range calls {
+			require.NoError(t, await(t, done))
+		}
 	})
 }

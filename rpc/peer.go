@@ -37,7 +37,7 @@ type peer struct {
 }
 
 func newPeer(s *Server, conn *channel.Conn, connected func(context.Context, *channel.Conn) context.Context) *peer {
-	p := &peer{server: s, link: newLink(conn), budget: budget{limit: s.config.MaxBytes}, left: func() {}}
+	p := &peer{server: s, link: newLink(conn), budget: newBudget(s.config.limits()), left: func() {}}
 	p.turn.owner, p.outbox.flush = p, p.flush
 	if connected != nil {
 		var ctx context.Context

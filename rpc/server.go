@@ -114,7 +114,7 @@ func (s *Server) admit(p *peer) {
 		return
 	}
 	s.peers[p] = struct{}{}
-	p.post(limits{s.config.MaxCalls, s.config.MaxBytes, s.config.MaxStreams}.hello())
+	p.post(s.config.limits().hello())
 	s.mu.Unlock()
 	p.link.conn.OnReadable(nil, p.read)
 }

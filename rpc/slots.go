@@ -38,7 +38,7 @@ type slot struct {
 }
 
 func newSlotTable(l limits) *slotTable {
-	return &slotTable{maxCalls: l.calls, budget: budget{limit: l.bytes}, drained: make(chan struct{})}
+	return &slotTable{maxCalls: l.calls, budget: newBudget(l), drained: make(chan struct{})}
 }
 
 // acquire waits for a slot. It fails with errRetired if the call needs another session.
@@ -48,7 +48,7 @@ func (t *slotTable) acquire(ctx context.Context, size int) (*slot, error) {
 		t.mu.Unlock()
 		return nil, errRetired
 	}
-	if t.waiters.empty() && t.inFlight() < t.maxCalls && t.budget.fits(size) {
+	if (t.waiters.empty() || size <= t.budget.exempt) && t.inFlight() < t.maxCalls && t.budget.fits(size) {
 		sl := t.take(size)
 		t.mu.Unlock()
 		return sl, nil

@@ -48,6 +48,9 @@ func (s *Stream) Send(m Message) error {
 		release(m.Body)
 		return err
 	}
+	if err := s.ctx.Err(); err != nil {
+		s.out.stop(err)
+	}
 	return s.out.send(m)
 }
 

@@ -48,12 +48,14 @@ func (q *waitQueue) noteCall(took time.Duration) {
 }
 
 // next removes the waiter whose turn it is, if its body fits. It passes those that wait only for another
-// oversize body.
+// oversize body. One that waits for room holds up all the rest, but for those that need none.
 func (q *waitQueue) next(room *budget) *waiter {
+	held := false
 	for place := q.timely.head; place != nil; {
 		w := place.owner
 		place = place.next
 		switch {
+		case held && w.size > room.exempt:
 		case !w.deadline.IsZero() && time.Until(w.deadline) < 2*q.callTime:
 			q.remove(w)
 			w.late = true
@@ -62,11 +64,11 @@ func (q *waitQueue) next(room *budget) *waiter {
 			q.remove(w)
 			return w
 		case w.size <= room.limit:
-			return nil
+			held = true
 		}
 	}
 	for place := q.late.tail; place != nil; place = place.prev {
-		if w := place.owner; room.fits(w.size) {
+		if w := place.owner; room.fits(w.size) && (!held || w.size <= room.exempt) {
 			q.remove(w)
 			return w
 		}
