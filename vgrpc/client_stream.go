@@ -142,7 +142,7 @@ func (s *clientStream) RecvMsg(message any) error {
 		return nil
 	case nil:
 		m.Body.Release()
-		return s.finish(cardinalityError("multiple response messages for non-server-streaming RPC"))
+		return s.finish(errSecondResponse)
 	}
 	return err
 }
@@ -161,7 +161,7 @@ func (s *clientStream) receive() (rpc.Message, error) {
 	missing := !s.received && !s.call.desc.ServerStreams
 	s.mu.Unlock()
 	if err == io.EOF && missing { //nolint:errorlint // it is never wrapped
-		return m, s.finish(cardinalityError("no response message from non-server-streaming RPC"))
+		return m, s.finish(errNoResponse)
 	}
 	return m, s.finish(s.call.statusOf(err))
 }

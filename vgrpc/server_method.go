@@ -56,9 +56,6 @@ func (m *method) serveCall(ctx context.Context, request *rpc.Request) (reply rpc
 
 func (m *method) serveStream(ctx context.Context, request *rpc.Request, stream *rpc.Stream) (rpc.Metadata, error) {
 	trailer, err := m.serve(ctx, request, &serverStream{}, streamWire{stream})
-	if tooLarge := checkMetadataSize(trailer); tooLarge != nil {
-		trailer, err = nil, tooLarge
-	}
 	return trailer, encodeStatus(handlerStatus(err))
 }
 

@@ -111,7 +111,7 @@ func (s *serverStream) RecvMsg(message any) error {
 	size, err := s.wire.receive(&s.codec, message)
 	switch {
 	case err == io.EOF && single && !s.received: //nolint:errorlint // it is never wrapped
-		return s.fail(cardinalityError("no request message from non-client-streaming RPC"))
+		return s.fail(errNoRequest)
 	case err != nil:
 		return s.fail(err)
 	}
@@ -123,7 +123,7 @@ func (s *serverStream) RecvMsg(message any) error {
 	if _, err = s.wire.receive(&s.codec, message); err == io.EOF { //nolint:errorlint // it is never wrapped
 		return nil
 	}
-	return s.fail(cmp.Or(err, cardinalityError("multiple request messages for non-client-streaming RPC")))
+	return s.fail(cmp.Or(err, errSecondRequest))
 }
 
 // fail returns err, which becomes the call's status if it is the first real one.
@@ -144,6 +144,9 @@ func (s *serverStream) finish(err error) (rpc.Metadata, error) {
 	s.mu.Unlock()
 	if unsent {
 		_, failure = s.flushHeader()
+	}
+	if tooLarge := checkMetadataSize(trailer); tooLarge != nil {
+		return nil, tooLarge
 	}
 	return trailer, cmp.Or(failure, err)
 }

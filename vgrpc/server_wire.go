@@ -51,7 +51,7 @@ func (w *unaryWire) send(body buffer.Buffer) error {
 	defer w.mu.Unlock()
 	if !w.reply.IsZero() || w.closed {
 		body.Release()
-		return cardinalityError("multiple response messages for non-server-streaming RPC")
+		return errSecondResponse
 	}
 	w.reply = body
 	return nil
@@ -71,7 +71,7 @@ func (w *unaryWire) finish(trailer rpc.Metadata, err error) (rpc.Message, error)
 	}
 	st := handlerStatus(err)
 	if st.Err() == nil && reply.Body.IsZero() {
-		st = handlerStatus(cardinalityError("no response message from non-server-streaming RPC"))
+		st = handlerStatus(errNoResponse)
 	}
 	return reply, encodeStatus(st)
 }

@@ -21,11 +21,13 @@ const longestText = 1 << 10
 var (
 	errClientClosed = status.Error(codes.Canceled, "grpc: the client connection is closing")
 	errPanic        = status.Error(codes.Internal, "vgrpc: the handler panicked")
-)
 
-func cardinalityError(what string) error {
-	return status.Error(codes.Internal, "cardinality violation: received "+what)
-}
+	// These are for a side that must send exactly one message. Programs may look for grpc-go's texts.
+	errNoRequest      = status.Error(codes.Internal, "cardinality violation: received no request message from non-client-streaming RPC")
+	errSecondRequest  = status.Error(codes.Internal, "cardinality violation: received multiple request messages for non-client-streaming RPC")
+	errNoResponse     = status.Error(codes.Internal, "cardinality violation: received no response message from non-server-streaming RPC")
+	errSecondResponse = status.Error(codes.Internal, "cardinality violation: expected <EOF> for non server-streaming RPCs, but received another message")
+)
 
 // An unsentError says that the connection had ended before a message could be sent.
 type unsentError struct{ cause error }
