@@ -4,7 +4,7 @@
 
 .PHONY: api api-update check-install
 
-API_BASELINES = ..=verbena.txt ../prometheus=prometheus.txt
+API_BASELINES = ..=verbena.txt ../prometheus=prometheus.txt ../vgrpc=vgrpc.txt
 
 api:
 	@$(GO) run -C api . $(API_BASELINES)

@@ -28,12 +28,32 @@ type ClientStats struct {
 	Calls, Streams CallStats
 }
 
+// Add adds another client's counts.
+func (s *ClientStats) Add(other ClientStats) {
+	s.Connects += other.Connects
+	s.ConnectsFailed += other.ConnectsFailed
+	s.Calls.add(&other.Calls)
+	s.Streams.add(&other.Streams)
+}
+
 // CallStats counts calls, or streams.
 type CallStats struct {
 	InFlight int
 	// Each one that has ended counts in one of these, and in Latency.
 	Succeeded, Failed, Cancelled, Expired uint64
 	Latency                               Histogram
+}
+
+func (s *CallStats) add(other *CallStats) {
+	s.InFlight += other.InFlight
+	s.Succeeded += other.Succeeded
+	s.Failed += other.Failed
+	s.Cancelled += other.Cancelled
+	s.Expired += other.Expired
+	s.Latency.Sum += other.Latency.Sum
+	for i, n := range other.Latency.Counts {
+		s.Latency.Counts[i] += n
+	}
 }
 
 // A Histogram counts durations in buckets, each twice as wide as the one before.

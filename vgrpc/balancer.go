@@ -23,8 +23,6 @@ type ServerState struct {
 	Transport channel.Transport
 	// Err says why the last attempt to connect failed. It is nil while the server is up, and during a first attempt.
 	Err error
-	// Stats counts the calls that did not use ordinary gRPC.
-	Stats rpc.ClientStats
 }
 
 // A balancer keeps a backend for each of a target's servers, and gives calls to those that are up in turn.
@@ -43,6 +41,8 @@ type balancer struct {
 	mu        sync.Mutex
 	members   map[string]*member // by address
 	lookupErr error
+	counted   map[*backend]struct{} // those that run, members or not
+	past      rpc.ClientStats       // of the others
 }
 
 type member struct {
@@ -60,7 +60,7 @@ type view struct {
 }
 
 func newBalancer(dialer rpc.Dialer, t target, config *ClientConfig) *balancer {
-	b := &balancer{dialer: dialer, target: t, config: config, doubt: make(chan struct{}, 1), members: map[string]*member{}}
+	b := &balancer{dialer: dialer, target: t, config: config, doubt: make(chan struct{}, 1), members: map[string]*member{}, counted: map[*backend]struct{}{}}
 	b.open, b.stop = context.WithCancel(context.Background())
 	b.view.Store(&view{changed: make(chan struct{})})
 	b.start = sync.OnceFunc(func() {
@@ -139,7 +139,14 @@ func (b *balancer) add(at location) *member {
 			b.update(m, r, err)
 		}
 	}
-	b.running.Go(func() { m.backend.run(b.open, wanted) })
+	b.counted[m.backend] = struct{}{}
+	b.running.Go(func() {
+		m.backend.run(b.open, wanted)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.past.Add(m.backend.client.Stats())
+		delete(b.counted, m.backend)
+	})
 	return m
 }
 
@@ -186,11 +193,21 @@ func (b *balancer) servers() (states []ServerState) {
 	defer b.mu.Unlock()
 	for _, address := range slices.Sorted(maps.Keys(b.members)) {
 		m := b.members[address]
-		state := ServerState{Address: address, Err: m.err, Stats: m.backend.client.Stats()}
+		state := ServerState{Address: address, Err: m.err}
 		if m.route != nil && b.open.Err() == nil {
 			state.Transport = m.route.transport()
 		}
 		states = append(states, state)
 	}
 	return states
+}
+
+func (b *balancer) stats() rpc.ClientStats {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	total := b.past
+	for backend := range b.counted {
+		total.Add(backend.client.Stats())
+	}
+	return total
 }

@@ -78,6 +78,9 @@ func (c *Client) Connect() { c.balancer.start() }
 // Servers says which servers the client knows of, in the order of their addresses, and how it reaches each.
 func (c *Client) Servers() []ServerState { return c.balancer.servers() }
 
+// Stats takes a snapshot of the calls that were given to Verbena's servers, present and past.
+func (c *Client) Stats() rpc.ClientStats { return c.balancer.stats() }
+
 // Close fails the calls in flight with codes.Canceled, and waits until the connections are closed. It returns
 // nil, and is safe to call twice.
 func (c *Client) Close() error {

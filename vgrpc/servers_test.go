@@ -86,7 +86,7 @@ func TestCallsGoInTurnToTheServersThatAreUp(t *testing.T) {
 		client := dial(t, board.open(t, config), "passthrough:/// a, b,c ,a", nil)
 		awaitServers(t, client, map[string]channel.Transport{"a": on, "b": on, "c": ""})
 		requireShares(t, client, map[string]int{"a": 3, "b": 3})
-		assert.EqualValues(t, 3, client.Servers()[1].Stats.Calls.Succeeded)
+		assert.EqualValues(t, 6, client.Stats().Calls.Succeeded)
 
 		stopA()
 		awaitServers(t, client, map[string]channel.Transport{"a": "", "b": on, "c": ""})
@@ -228,6 +228,8 @@ func TestANameStandsForItsCurrentAddresses(t *testing.T) {
 	require.NoError(t, stream.CloseSend())
 	require.Error(t, errorOf(stream.Recv()))
 	eventually(t, func() bool { return servers[2].Stats().Conns == 0 })
+	require.NoError(t, client.Close())
+	assert.EqualValues(t, 6, client.Stats().Calls.Succeeded, "the counts outlive the servers")
 }
 
 func TestAPinnedCallReachesItsConnectionsGrant(t *testing.T) {

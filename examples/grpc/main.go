@@ -1,5 +1,5 @@
-// Grpc runs a stock grpc-go server and client over Verbena. Only the listener and the dialer differ
-// from a program on TCP.
+// Grpc moves a gRPC service and its client to Verbena. Three lines differ from a program on grpc-go, and a
+// comment beside each has the old one. The service and the calls are unchanged.
 //
 //	go run -C examples/grpc . -size 268435456
 //
@@ -18,9 +18,9 @@ import (
 	"os"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/vgrpc"
 )
 
 func run(ctx context.Context, size int64, out io.Writer) error {
@@ -30,18 +30,19 @@ func run(ctx context.Context, size int64, out io.Writer) error {
 	}
 	defer ep.Close()
 
-	ln, err := ep.ListenStream("127.0.0.1:0") // in place of net.Listen
+	ln, err := ep.Listen("127.0.0.1:0") // net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	server := grpc.NewServer()
+	server, err := vgrpc.NewServer(nil) // grpc.NewServer()
+	if err != nil {
+		return err
+	}
 	server.RegisterService(&echoService, nil)
 	go server.Serve(ln) //nolint:errcheck // it ends with Stop
 	defer server.Stop()
 
-	conn, err := grpc.NewClient("passthrough:///"+ln.Addr().String(),
-		grpc.WithContextDialer(ep.DialStream), // in place of gRPC's own dialer
-		grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := vgrpc.NewClient(ep, ln.Addr().String(), nil) // grpc.NewClient(ln.Addr().String(), credentials)
 	if err != nil {
 		return err
 	}
@@ -51,13 +52,11 @@ func run(ctx context.Context, size int64, out io.Writer) error {
 	if err := conn.Invoke(ctx, "/Echo/Once", &chunk{Value: []byte("hello")}, &reply); err != nil {
 		return err
 	}
-	for transport := range ep.Stats().Conns {
-		fmt.Fprintf(out, "unary over %s: %s\n", transport, reply.GetValue())
-	}
+	fmt.Fprintf(out, "unary over %s: %s\n", conn.Servers()[0].Transport, reply.GetValue())
 	return echoStream(ctx, conn, size, out)
 }
 
-func echoStream(ctx context.Context, conn *grpc.ClientConn, size int64, out io.Writer) error {
+func echoStream(ctx context.Context, conn grpc.ClientConnInterface, size int64, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &echoService.Streams[0], "/Echo/Each")

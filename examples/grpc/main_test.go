@@ -13,10 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/verbena-rdma/verbena/rpc/rpctest"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	rpctest.StopDefaultPool()
+	goleak.VerifyTestMain(m)
+}
 
 func TestDataCrossesIntactBothWays(t *testing.T) {
 	size := int64(4 << 20)

@@ -40,8 +40,8 @@ type fault struct {
 }
 
 type peer struct {
-	Worker            int
-	Messages, Streams string // addresses
+	Worker                   int
+	Messages, Streams, Calls string // addresses
 }
 
 type report struct {
@@ -59,19 +59,21 @@ type loss struct {
 }
 
 // counts are of what a worker's own connections sent and then verified. Failovers are of all its connections.
-type counts struct{ Messages, Bytes, OneSided, BlockLists, Connections, Cancellations, Failovers int64 }
+type counts struct{ Messages, Bytes, OneSided, BlockLists, Calls, CallStreams, Connections, Cancellations, Failovers int64 }
 
 func (c *counts) add(more counts) {
 	c.Messages += more.Messages
 	c.Bytes += more.Bytes
 	c.OneSided += more.OneSided
 	c.BlockLists += more.BlockLists
+	c.Calls += more.Calls
+	c.CallStreams += more.CallStreams
 	c.Failovers += more.Failovers
 	c.Connections += more.Connections
 	c.Cancellations += more.Cancellations
 }
 
 func (c counts) String() string {
-	return fmt.Sprintf("%d messages, %d MiB, %d one-sided operations, %d block lists, %d connections, %d cancellations, %d failovers",
-		c.Messages, c.Bytes>>20, c.OneSided, c.BlockLists, c.Connections, c.Cancellations, c.Failovers)
+	return fmt.Sprintf("%d messages, %d MiB, %d one-sided operations, %d block lists, %d calls, %d streams of rpc, %d connections, %d cancellations, %d failovers",
+		c.Messages, c.Bytes>>20, c.OneSided, c.BlockLists, c.Calls, c.CallStreams, c.Connections, c.Cancellations, c.Failovers)
 }

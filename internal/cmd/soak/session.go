@@ -31,7 +31,7 @@ func (w *worker) runSession(random *rand.Rand, lasting bool) {
 	})
 	defer s.watchdog.Stop()
 	w.pace(0)
-	err := pick(random, s.tradeMessages, s.tradeMessages, s.useGrants, s.tradeBytes)()
+	err := pick(random, s.tradeMessages, s.tradeMessages, s.useGrants, s.tradeBytes, s.tradeCalls)()
 	w.nics.forget(s.conn)
 	if w.judge(s.peer.Worker, err); err != nil {
 		time.Sleep(10 * time.Millisecond) // until the supervisor names the peer's successor

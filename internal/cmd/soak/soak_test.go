@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/rpc/rpctest"
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
@@ -25,6 +26,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	rpctest.StopDefaultPool()
 	goleak.VerifyTestMain(m)
 }
 

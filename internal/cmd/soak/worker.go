@@ -104,7 +104,20 @@ func (w *worker) listen() (err error) {
 	if err != nil {
 		return err
 	}
-	w.self = peer{w.Worker, messages.Addr().String(), streams.Addr().String()}
+	calls, err := w.ep.Listen("127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	server, err := newEchoServer()
+	if err != nil {
+		return err
+	}
+	go func() {
+		if err := server.Serve(calls); !errors.Is(err, net.ErrClosed) {
+			w.die(err)
+		}
+	}()
+	w.self = peer{w.Worker, messages.Addr().String(), streams.Addr().String(), calls.Addr().String()}
 	go acceptAll(w, func() (*channel.Conn, error) { return messages.Accept(context.Background()) }, serveMessages)
 	go acceptAll(w, streams.Accept, serveStream)
 	return nil
