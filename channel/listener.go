@@ -23,7 +23,7 @@ type Listener struct {
 	socket  net.Listener
 	server  handshake.Server
 	ready   chan accepted
-	plain   chan net.Conn   // for the listener that Plain returns
+	plain   *plainClients
 	open    context.Context // its cause is why Accept fails
 	stop    context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -64,12 +64,13 @@ func (ep *Endpoint) listen(address string, stream bool) (*Listener, error) {
 }
 
 func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error) {
-	ln := &Listener{ep: ep, socket: socket, ready: make(chan accepted, backlog), plain: make(chan net.Conn)}
+	ln := &Listener{ep: ep, socket: socket, ready: make(chan accepted, backlog), plain: newPlainClients()}
 	ln.open, ln.stop = context.WithCancelCause(context.Background())
 	ln.server = handshake.Server{
-		Config:  ep.handshakeConfig(ep.settings.Transport, stream),
-		Sockets: handshake.NewSocketLimiter(ep.settings.MaxHandshakes),
-		Running: ep.accepts,
+		Config:       ep.handshakeConfig(ep.settings.Transport, stream),
+		Sockets:      handshake.NewSocketLimiter(ep.settings.MaxHandshakes),
+		Running:      ep.accepts,
+		AcceptsPlain: func() bool { return ln.plain.wanted(ln.open) },
 	}
 	ln.close = sync.OnceValue(ln.shut)
 	ep.mu.Lock()
@@ -101,6 +102,7 @@ func (ln *Listener) Accept(ctx context.Context) (*Conn, error) {
 }
 
 func (ln *Listener) next(ctx context.Context) (accepted, error) {
+	ln.plain.decide()
 	if ctx.Err() == nil && ln.open.Err() == nil {
 		select {
 		case a := <-ln.ready:
@@ -188,7 +190,7 @@ func (ln *Listener) admit(socket net.Conn) {
 			}
 			return
 		}
-		ready, plain := ln.ready, ln.plain
+		ready, plain := ln.ready, ln.plain.ready
 		if a.plain != nil && !ln.server.Config.Stream {
 			ready = nil
 		} else {

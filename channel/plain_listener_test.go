@@ -24,11 +24,13 @@ func TestAnotherProtocolSharesAListenersPortOnlyWhenAsked(t *testing.T) {
 		require.NoError(t, conn.(*net.TCPConn).CloseWrite())
 		return conn
 	}
+	connect(t, ep, ln)
 	_, _ = io.Copy(io.Discard, dial()) // until it is refused
 
+	ln = listen(t, ep)
+	dial()
 	plain, security := ln.Plain()
 	require.Nil(t, security)
-	dial()
 	client, server := connect(t, ep, ln)
 	send(t, client, 1, 10)
 	expect(t, server, 1, 10)

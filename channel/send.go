@@ -33,7 +33,7 @@ func (c *Conn) SendMessage(ctx context.Context, header []byte, payload ...buffer
 // rail. If the payload is over 64 KiB, the call waits until the peer has asked for it and has it all.
 //
 // Unordered messages move one at a time, and a second one holds up those behind it until the first has
-// arrived. A peer that is too old to know of them receives them in order.
+// arrived. So does one that the peer receives with RecvInto, or if the peer is too old to know of them.
 func (c *Conn) SendUnordered(ctx context.Context, header []byte, payload buffer.Buffer) error {
 	return c.opError("send", c.session.Sender.SendUnordered(ctx, header, mem.Buffer(payload).Take("SendUnordered")))
 }

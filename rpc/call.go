@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"runtime/debug"
 	"runtime/pprof"
 	"time"
@@ -65,7 +64,7 @@ func (c *call) run(scratch *[MaxHeaderSize]byte) (r result, headerSize int) {
 		reply, err = c.method.call(&c.context, &c.request)
 	}
 	r.Body = claim(reply.Body)
-	r.fill(&reply, err, &c.context)
+	r.fill(&c.context, &reply, err)
 	if r.status == statusOK {
 		headerSize = copy(scratch[:], reply.Header)
 	} else {
@@ -93,11 +92,14 @@ func (c *call) runStream() (r result) {
 		c.finish(r.status == statusOK)
 	}()
 	trailer, err := c.method.stream(&c.context, &c.request, stream)
-	stream.in.discard(io.EOF)
+	stream.in.discard(context.Canceled)
+	if stream.out.busy() { // its caller may read that message only once its own Send has returned
+		stream.out.link.signal(&c.context, header{kind: kindReset, status: statusCancelled, stream: stream.id})
+	}
 	if unsent := stream.out.drain(); errors.Is(unsent, channel.ErrTooLarge) {
 		r.status, r.text = statusTooLarge, unsent.Error()
 	} else {
-		r.fill(&Message{Metadata: trailer}, cmp.Or(err, unsent), &c.context)
+		r.fill(&c.context, &Message{Metadata: trailer}, cmp.Or(err, unsent))
 	}
 	returned = true
 	return r
@@ -130,7 +132,7 @@ func claim(body buffer.Buffer) buffer.Buffer {
 }
 
 // fill takes a handler's results, but for the header and the body.
-func (r *result) fill(reply *Message, err error, ctx context.Context) {
+func (r *result) fill(ctx context.Context, reply *Message, err error) {
 	tooLarge := reply.Metadata.check()
 	switch {
 	case err == nil:

@@ -40,17 +40,13 @@ func (s *ClientStream) Wait() (Metadata, error) {
 	return s.trailer, s.err
 }
 
-// Close cancels the handler, unless it has returned, and drops the messages that were not received.
-// It does not wait, and is safe to call twice.
-func (s *ClientStream) Close() { s.cancel(context.Canceled) }
-
 // watch cancels the stream when its context ends, or its client is closed. It is called once the
 // server has been sent the open.
 func (s *ClientStream) watch(clientOpen context.Context) {
 	s.mu.Lock()
 	s.unwatch = []func() bool{
-		context.AfterFunc(s.ctx, func() { s.cancel(s.ctx.Err()) }),
-		context.AfterFunc(clientOpen, func() { s.cancel(errClientClosed) }),
+		context.AfterFunc(s.ctx, func() { s.reset(s.ctx.Err()) }),
+		context.AfterFunc(clientOpen, func() { s.reset(errClientClosed) }),
 	}
 	s.mu.Unlock()
 	s.unwatchIfSpent()
@@ -67,9 +63,10 @@ func (s *ClientStream) unwatchIfSpent() {
 	}
 }
 
-// cancel ends the stream from this side.
-func (s *ClientStream) cancel(cause error) {
+// reset ends the stream from this side.
+func (s *ClientStream) reset(cause error) {
 	if s.settle(nil, cause) {
+		defer close(s.done)
 		go s.out.link.signal(context.Background(), header{kind: kindReset, status: cancelStatus(cause), stream: s.id})
 	}
 	s.abort(cause)
@@ -79,13 +76,14 @@ func (s *ClientStream) cancel(cause error) {
 // end is for the handler's return, or the end of the connection. What has arrived can still be received.
 func (s *ClientStream) end(trailer Metadata, err error) {
 	if s.settle(trailer, err) {
+		defer close(s.done)
 		s.out.stop(io.EOF)
 		s.in.finish(cmp.Or(err, io.EOF))
 		s.unwatchIfSpent()
 	}
 }
 
-// settle reports whether this is the first outcome.
+// settle reports whether this is the first outcome. If so, the caller closes done once Send and Recv know of it too.
 func (s *ClientStream) settle(trailer Metadata, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,6 +92,5 @@ func (s *ClientStream) settle(trailer Metadata, err error) bool {
 	}
 	s.ended, s.trailer, s.err = true, trailer, err
 	s.meter.end(clock()-s.began, err)
-	close(s.done)
 	return true
 }

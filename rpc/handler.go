@@ -18,7 +18,7 @@ type Handler func(ctx context.Context, request *Request) (Message, error)
 
 // A StreamHandler serves a stream, which ends when it returns. It has a goroutine of its own, and takes
 // no worker. Its context is like a Handler's, and its request has no Header and no Body. The caller gets
-// its results after the messages that it has sent.
+// its results after the messages that it has sent, and its context lasts until those have left.
 type StreamHandler func(ctx context.Context, request *Request, stream *Stream) (Metadata, error)
 
 // A Request is a call as its handler sees it.

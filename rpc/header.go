@@ -29,7 +29,7 @@ const (
 	// These name a stream.
 	kindOpen   // as kindRequest
 	kindEnd    // as kindReply
-	kindReset  // as kindCancel
+	kindReset  // as kindCancel; from the server, it only asks for no more messages
 	kindData   // a message
 	kindFin    // its sender has no more messages
 	kindCredit // value is how many more bytes may be sent

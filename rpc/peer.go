@@ -157,7 +157,10 @@ func (p *peer) receiveOpen(f *frame, now time.Time) error {
 	c := &call{stream: &Stream{id: f.stream}}
 	p.streams[f.stream] = c
 	if p.begin(c, s.streams.find(f), f, now) {
-		c.stream.init(&c.context, p.link, c.stream.abort)
+		c.stream.init(&c.context, p.link, func(cause error) {
+			c.stream.abort(cause)
+			c.context.end()
+		})
 		p.streamHandlers++
 		go s.serveStream(c)
 	}

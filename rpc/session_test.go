@@ -78,7 +78,7 @@ func TestStatsCountEveryOutcomeAtBothEnds(t *testing.T) {
 		assert.Equal(t, 2, client.Stats().Calls.InFlight)
 		cancel()
 		for _, done := range calls {
-			await(t, done)
+			require.Equal(t, context.Canceled, await(t, done))
 		}
 		s.requireEcho(client)
 

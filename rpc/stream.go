@@ -24,16 +24,17 @@ func charge(f *frame) int { return sizeOf(f.body) + f.envelope.size() + messageO
 // A Stream carries messages both ways between a caller and a handler, each whole and in order. One
 // goroutine may send while another receives. The context of the call bounds every method.
 type Stream struct {
-	id  uint64
-	ctx context.Context
-	out streamSender
-	in  streamReceiver
+	id     uint64
+	ctx    context.Context
+	out    streamSender
+	in     streamReceiver
+	cancel func(error)
 }
 
-// init takes a function to end the stream with, if a message that Send has accepted cannot be sent.
-func (s *Stream) init(ctx context.Context, l *link, fail func(error)) {
-	s.ctx = ctx
-	s.out.init(ctx, l, s.id, fail)
+// init takes the function that ends the stream from this side.
+func (s *Stream) init(ctx context.Context, l *link, cancel func(error)) {
+	s.ctx, s.cancel = ctx, cancel
+	s.out.init(ctx, l, s.id, cancel)
 	s.in.init(l, s.id)
 }
 
@@ -67,6 +68,11 @@ func (s *Stream) Recv() (Message, error) {
 	}
 	return s.in.recv(s.ctx)
 }
+
+// Close ends the handler's context, unless it has returned, and drops the messages that this side has
+// not sent or received. If the handler calls it, the caller still gets the handler's error. It does
+// not wait, and is safe to call twice.
+func (s *Stream) Close() { s.cancel(context.Canceled) }
 
 // abort fails both directions, and drops the messages that were not received.
 func (s *Stream) abort(err error) {

@@ -36,6 +36,9 @@ func (s *streamSender) init(ctx context.Context, l *link, id uint64, fail func(e
 func (s *streamSender) takeTurn() { s.turn <- struct{}{} } // whoever has it gives it up when ctx ends
 func (s *streamSender) endTurn()  { <-s.turn }
 
+// busy reports whether a message has yet to leave.
+func (s *streamSender) busy() bool { return len(s.turn) > 0 }
+
 func (s *streamSender) send(m Message) error {
 	f := frame{header: header{kind: kindData, stream: s.id, user: m.Header}, envelope: envelope{metadata: m.Metadata}, body: m.Body}
 	s.takeTurn()

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"io"
 	"sync"
 )
 
@@ -40,7 +41,7 @@ func (t *streamTable) add(ctx context.Context, l *link, s *ClientStream) error {
 	}
 	t.lastID++
 	s.id = t.lastID
-	s.init(ctx, l, s.cancel)
+	s.init(ctx, l, s.reset)
 	t.byID[s.id] = s
 	return nil
 }
@@ -73,6 +74,10 @@ func (t *streamTable) receive(f *frame) (kept bool, err error) {
 	s := t.byID[f.stream]
 	t.mu.Unlock()
 	if s == nil {
+		return false, nil
+	}
+	if f.kind == kindReset { // the handler has returned, and its last message is waiting for us
+		s.out.stop(io.EOF)
 		return false, nil
 	}
 	return s.receive(f)

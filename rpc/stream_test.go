@@ -145,6 +145,33 @@ func TestBothEndsMaySendALongMessageBeforeTheyReceive(t *testing.T) {
 	})
 }
 
+func TestAHandlersReturnStopsAnUploadEvenIfItsLastMessageWaits(t *testing.T) {
+	eachTransport(t, func(t *testing.T, m medium) {
+		s := start(t, m, nil)
+		client, late := s.client(), make(chan error, 1)
+		s.HandleStream("refuse", func(_ context.Context, _ *rpc.Request, stream *rpc.Stream) (rpc.Metadata, error) {
+			go func() {
+				m, err := stream.Recv()
+				for ; err == nil; m, err = stream.Recv() {
+					m.Body.Release()
+				}
+				late <- err
+			}()
+			return nil, stream.Send(s.noise(client, 1, 400<<10))
+		})
+		stream := s.open(client, "refuse")
+		var err error
+		for err == nil {
+			err = stream.Send(s.noise(client, 2, 16<<10))
+		}
+		assert.Equal(t, io.EOF, err)
+		assert.Equal(t, context.Canceled, await(t, late), "the upload was not whole")
+		s.requireNoise(stream, 1, 400<<10)
+		_, err = stream.Wait()
+		assert.NoError(t, err)
+	})
+}
+
 func TestAStreamThatIsNotReadStallsOnlyItself(t *testing.T) {
 	eachTransport(t, func(t *testing.T, m medium) {
 		for size, accepted := range map[int]int{0: 1024 + 1, 63<<10 + 512: 8 + 1, 2 << 20: 1} {

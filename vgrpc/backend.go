@@ -1,6 +1,7 @@
 package vgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ type backend struct {
 	// report gives the route, or else why there is none. With neither, it is connecting.
 	report  func(*route, error)
 	retired sync.WaitGroup // routes whose calls have yet to end
+	watched sync.WaitGroup // connections whose end the stats handlers have yet to hear of
 }
 
 func newBackend(dialer rpc.Dialer, at location, config *ClientConfig) *backend {
@@ -29,7 +31,10 @@ func newBackend(dialer rpc.Dialer, at location, config *ClientConfig) *backend {
 		dialer = channel.Dialer{Endpoint: ep}
 	}
 	if named, ok := dialer.(channel.Dialer); ok && named.ServerName == "" {
-		named.ServerName, _, _ = net.SplitHostPort(at.given)
+		named.ServerName = cmp.Or(config.Authority, at.given)
+		if host, _, err := net.SplitHostPort(named.ServerName); err == nil {
+			named.ServerName = host
+		}
 		dialer = named
 	}
 	return &backend{location: at, config: config, client: rpc.NewClient(dialer, at.address)}
@@ -38,7 +43,6 @@ func newBackend(dialer rpc.Dialer, at location, config *ClientConfig) *backend {
 // run connects for as long as the server is wanted, and returns once its calls have ended too. The end of
 // open, from which wanted derives, fails them.
 func (b *backend) run(open, wanted context.Context) {
-	defer b.client.Close()
 	for wanted.Err() == nil {
 		session, err := b.client.Session(wanted) // which waits out a back-off
 		if err == nil {
@@ -49,6 +53,8 @@ func (b *backend) run(open, wanted context.Context) {
 		b.report(nil, err)
 	}
 	b.retired.Wait()
+	_ = b.client.Close() // it cannot fail
+	b.watched.Wait()
 }
 
 func (b *backend) useSession(open, wanted context.Context, session *rpc.Session) {
@@ -60,15 +66,9 @@ func (b *backend) useSession(open, wanted context.Context, session *rpc.Session)
 	case <-session.Retired():
 	case <-wanted.Done():
 	}
-	b.retired.Go(func() {
-		r.drain(open)
-		if !r.retired() {
-			_ = b.client.Close() // the server is no longer wanted
-		}
-		select {
-		case <-conn.Done():
-		case <-open.Done():
-		}
+	b.retired.Go(func() { r.drain(open) })
+	b.watched.Go(func() {
+		<-conn.Done()
 		ended()
 	})
 }

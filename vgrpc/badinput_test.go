@@ -144,7 +144,7 @@ func TestLongPollsAndUnreadStreamsHoldUpNoOtherCall(t *testing.T) {
 		assert.NoError(t, errorOf(client.UnaryCall(ctx, &request{})))
 		cancel()
 		for range polls {
-			await(t, ended)
+			assert.Equal(t, codes.Canceled, status.Code(await(t, ended)))
 		}
 	})
 }

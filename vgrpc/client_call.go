@@ -191,7 +191,7 @@ func (c *clientCall) endAttempt(err error) error {
 		c.route.leave()
 	}
 	if len(c.observers()) > 0 {
-		c.observers().tell(c.ctx, &stats.End{Client: true, BeginTime: c.began, EndTime: time.Now(), Trailer: toMD(c.trailer), Error: err}) //nolint:staticcheck // grpc-go sets Trailer too
+		c.observers().tell(c.ctx, &stats.End{Client: true, BeginTime: c.began, EndTime: time.Now(), Trailer: toMD(c.trailer), Error: err})
 	}
 	if !c.retrying {
 		c.giveResults()

@@ -33,7 +33,8 @@ type ClientConfig struct {
 	// tcp transport encrypts data, and only with TLS, so they are otherwise refused on shm and rdma.
 	AllowUnencryptedCredentials bool
 
-	// Authority is the server's name as handlers and credentials see it. The default is the first address.
+	// Authority is the server's name as handlers and credentials see it, and what its certificate must name.
+	// The default is the address.
 	Authority string
 	// UserAgent goes before gRPC's own.
 	UserAgent string

@@ -86,6 +86,9 @@ func (c firstVersion) Unmarshal(data mem.BufferSlice, message any) error {
 
 // marshal returns a buffer of the connection, or a status error.
 func (c *codec) marshal(conn *channel.Conn, message any) (buffer.Buffer, error) {
+	if message == nil {
+		return c.alloc(conn, 0)
+	}
 	if m, ok := message.(proto.Message); ok && c.format.stock {
 		return c.marshalInPlace(conn, m)
 	}

@@ -20,7 +20,7 @@ func FuzzStatus(f *testing.F) {
 		want := status.New(codes.Code(code), string([]rune(message)))
 		got := status.Convert(statusOf(encodeStatus(status.New(codes.Code(code), message))))
 		require.Equal(t, want.Code(), got.Code())
-		require.True(t, code == 0 || want.Message() == got.Message())
+		require.True(t, code == 0 || len(message) > rpc.MaxMetadataSize/4 || want.Message() == got.Message())
 	})
 }
 

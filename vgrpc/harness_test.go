@@ -119,9 +119,6 @@ func serve(t testing.TB, ep *channel.Endpoint, address string, config *vgrpc.Ser
 	register(server)
 	ln, err := ep.Listen(address)
 	require.NoError(t, err)
-	if !config.VerbenaOnly {
-		ln.Plain() // so that no client comes before Serve has asked for it
-	}
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ln) }()
 	t.Cleanup(func() {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -45,6 +46,7 @@ func (p *plainServers) close() []*grpc.Server {
 func plainOptions(config *ServerConfig, security *tls.Config) []grpc.ServerOption {
 	guard := panicGuard{config.Logger}
 	options := []grpc.ServerOption{
+		grpc.ConnectionTimeout(10 * time.Second), // since Stop waits for handshakes
 		grpc.ChainUnaryInterceptor(guard.unary), grpc.ChainUnaryInterceptor(config.UnaryInterceptors...),
 		grpc.ChainStreamInterceptor(guard.stream), grpc.ChainStreamInterceptor(config.StreamInterceptors...),
 		grpc.MaxRecvMsgSize(config.MaxRecvMsgSize), grpc.MaxSendMsgSize(config.MaxSendMsgSize),

@@ -69,8 +69,9 @@ func TestSecretsGoOnlyWhereTheyAreEncryptedOrAllowed(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config channel.Config) {
 		config.TLS = mutualTLS(t)
 		_, address := serve(t, verbenatest.Open(t, &config), anyPort, nil, identifying.register)
-		address, resolver := byName(t, address)
 		callers, ctx, secret := verbenatest.Open(t, &config), testContext(t), token{key: "secret", secure: true}
+		require.NoError(t, errorOf(whoAnswers(ctx, dial(t, callers, address, &vgrpc.ClientConfig{Authority: "store.test"}))))
+		address, resolver := byName(t, address)
 		level, code := credentials.NoSecurity, codes.Unauthenticated
 		if config.Transport == channel.TCP {
 			level, code = credentials.PrivacyAndIntegrity, codes.OK

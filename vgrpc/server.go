@@ -173,14 +173,17 @@ func (s *Server) GracefulStop() {
 	plain.Wait()
 }
 
-// Stop closes the listeners and connections, and cancels the handlers. It does not wait for them.
+// Stop closes the listeners and connections, and cancels the handlers. It does not wait for them, but
+// may for up to 10 s for an ordinary client that has stalled in its handshake.
 func (s *Server) Stop() {
 	s.stopping.Store(true)
 	defer s.finish()
+	var plain sync.WaitGroup
 	for _, server := range s.plain.close() {
-		server.Stop()
+		plain.Go(server.Stop)
 	}
 	_ = s.rpc.Close() // it cannot fail
+	plain.Wait()
 }
 
 // Stats takes a snapshot of the calls of Verbena's clients.

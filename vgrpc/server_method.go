@@ -49,7 +49,7 @@ func (m *method) serveCall(ctx context.Context, request *rpc.Request) (reply rpc
 		wire unaryWire
 	}{}
 	call.wire.request = request.Body.Bytes()
-	defer call.wire.close()
+	defer call.wire.Close()
 	trailer, err := m.serve(ctx, request, &call.serverStream, &call.wire)
 	return call.wire.finish(trailer, err)
 }

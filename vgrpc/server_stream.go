@@ -126,12 +126,13 @@ func (s *serverStream) RecvMsg(message any) error {
 	return s.fail(cmp.Or(err, errSecondRequest))
 }
 
-// fail returns err, which becomes the call's status if it is the first real one.
+// fail returns err, which ends the call and becomes its status, if it is the first real one.
 func (s *serverStream) fail(err error) error {
 	if err != nil && err != io.EOF { //nolint:errorlint // it is never wrapped
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.failure = cmp.Or(s.failure, err)
+		s.mu.Unlock()
+		s.wire.Close()
 	}
 	return err
 }
@@ -143,7 +144,8 @@ func (s *serverStream) finish(err error) (rpc.Metadata, error) {
 	s.trailer = nil
 	s.mu.Unlock()
 	if unsent {
-		_, failure = s.flushHeader()
+		_, lost := s.flushHeader()
+		failure = cmp.Or(failure, lost)
 	}
 	if tooLarge := checkMetadataSize(trailer); tooLarge != nil {
 		return nil, tooLarge

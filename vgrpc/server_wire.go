@@ -17,6 +17,8 @@ type serverWire interface {
 	sendHeader(rpc.Metadata) error
 	// send takes body.
 	send(body buffer.Buffer) error
+	// Close fails the messages that are left, and wakes a handler that waits.
+	Close()
 }
 
 // A unaryWire has the request, and gathers the reply.
@@ -76,13 +78,14 @@ func (w *unaryWire) finish(trailer rpc.Metadata, err error) (rpc.Message, error)
 	return reply, encodeStatus(st)
 }
 
-// close releases a reply that a panic has left.
-func (w *unaryWire) close() {
+// Close also releases a reply that finish has not taken.
+func (w *unaryWire) Close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
 	if !w.reply.IsZero() {
 		w.reply.Release()
+		w.reply = buffer.Buffer{}
 	}
 }
 

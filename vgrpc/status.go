@@ -58,7 +58,11 @@ func encodeStatus(st *status.Status) error {
 		if err != nil {
 			return encodeStatus(status.Newf(codes.Internal, "vgrpc: marshal the status: %v", err))
 		}
-		encoded.Details = string(details)
+		if len(details) <= rpc.MaxMetadataSize {
+			encoded.Details = string(details)
+		} else { // the code matters most
+			encoded.Message = fmt.Sprintf("vgrpc: a status of %d bytes was cut, and has lost its details: %.200s", len(details), encoded.Message)
+		}
 	}
 	return encoded
 }

@@ -42,6 +42,13 @@ var table = []struct {
 	{name: "cancellation at each stage of a stream", run: tryCancelStream},
 	{name: "deadlines", run: tryDeadlines},
 	{name: "message limits", run: tryLimits},
+	{name: "a message that fails ends its stream", run: tryFailedMessage},
+	{name: "nil messages", run: func(t *trial) {
+		t.server.UnaryInterceptors = append(t.server.UnaryInterceptors,
+			func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) { return nil, nil })
+		t.start()
+		t.note(t.conn.Invoke(t.ctx, testpb.TestService_UnaryCall_FullMethodName, nil, &response{}))
+	}},
 	{name: "one shape called as another", run: tryShapes},
 	{name: "a handler that returns early", run: tryEarlyReturn},
 	{name: "unknown method", run: func(t *trial) {
@@ -76,6 +83,13 @@ var table = []struct {
 	{name: "metadata over 64 KiB", differs: []string{"Internal"}, run: func(t *trial) {
 		t.start()
 		t.note(status.Code(errorOf(t.UnaryCall(metadata.AppendToOutgoingContext(t.ctx, "k", strings.Repeat("v", 64<<10)), &request{}))))
+	}},
+	{name: "status over 64 KiB", differs: []string{"NotFound false"}, run: func(t *trial) {
+		text := strings.Repeat("m", 70<<10)
+		t.service.unary = func(context.Context, *request) (*response, error) { return nil, status.Error(codes.NotFound, text) }
+		t.start()
+		st := status.Convert(errorOf(t.UnaryCall(t.ctx, &request{})))
+		t.note(st.Code(), st.Message() == text)
 	}},
 	{name: "what HTTP adds to a header", differs: []string{"[]"}, run: func(t *trial) {
 		t.start()
@@ -304,6 +318,21 @@ func tryLimits(t *trial) {
 		t.note(stream.Send(&chunk{Payload: payload(size)}), stream.CloseSend(), status.Code(errorOf(stream.Recv())))
 	}
 	t.note(errorOf(t.UnaryCall(t.ctx, &request{Payload: payload(1500)}, grpc.MaxCallRecvMsgSize(1600))))
+}
+
+func tryFailedMessage(t *trial) {
+	t.server.MaxRecvMsgSize, t.server.MaxSendMsgSize = 1000, 1000
+	pumped := make(chan []any, 1)
+	t.service.duplex = func(stream duplexServer) error {
+		go func() { pumped <- []any{status.Code(errorOf(stream.Recv())), errorOf(stream.Recv()) != nil} }()
+		<-stream.Context().Done()
+		return nil
+	}
+	t.start()
+	stream := t.duplex(t.ctx)
+	t.note(stream.Send(&chunk{Payload: payload(2000)}))
+	_ = stream.Send(&chunk{})
+	t.note(errorOf(stream.Recv()), await(t, pumped))
 }
 
 func tryShapes(t *trial) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/buffer"
+	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/rpc"
 )
 
@@ -19,21 +20,21 @@ func put(ctx context.Context, client *rpc.Client, key string, blob buffer.Buffer
 
 // get returns a blob, which the caller releases, and whether it came by a one-sided read.
 func get(ctx context.Context, client *rpc.Client, key string) (blob buffer.Buffer, oneSided bool, err error) {
-	reply, err := client.Call(ctx, "get", rpc.Message{Header: []byte(key)})
+	session, err := client.Session(ctx) // a grant is good on one connection only
+	if err != nil {
+		return buffer.Buffer{}, false, err
+	}
+	reply, err := session.Call(ctx, "get", rpc.Message{Header: []byte(key)})
 	if err != nil || len(reply.Header) == 0 {
 		return reply.Body, false, err
 	}
 	defer reply.Body.Release()
-	defer done(ctx, client, reply.Header)
-	blob, err = read(ctx, client, reply.Header)
+	defer done(ctx, session, reply.Header)
+	blob, err = read(ctx, session.Conn(), reply.Header)
 	return blob, true, err
 }
 
-func read(ctx context.Context, client *rpc.Client, token []byte) (buffer.Buffer, error) {
-	conn, err := client.Conn(ctx)
-	if err != nil {
-		return buffer.Buffer{}, err
-	}
+func read(ctx context.Context, conn *channel.Conn, token []byte) (buffer.Buffer, error) {
 	remote, err := conn.OpenGrant(ctx, token)
 	if err != nil {
 		return buffer.Buffer{}, err
@@ -55,10 +56,10 @@ func read(ctx context.Context, client *rpc.Client, token []byte) (buffer.Buffer,
 }
 
 // done gives a grant back, also after ctx has ended.
-func done(ctx context.Context, client *rpc.Client, token []byte) {
+func done(ctx context.Context, session *rpc.Session, token []byte) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	if reply, err := client.Call(ctx, "done", rpc.Message{Header: token}); err == nil {
+	if reply, err := session.Call(ctx, "done", rpc.Message{Header: token}); err == nil {
 		reply.Body.Release()
 	}
 }

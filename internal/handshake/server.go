@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -26,8 +25,8 @@ type Server struct {
 	// Running bounds the handshakes that are past the client's hello, and so use devices. Servers
 	// may share one.
 	Running *Limiter
-	// AcceptsPlain lets in clients whose first bytes are not a greeting. It may be set at any time.
-	AcceptsPlain atomic.Bool
+	// AcceptsPlain, unless it is nil, says whether to let in a client whose first bytes are not a greeting.
+	AcceptsPlain func() bool
 }
 
 // An Incoming is an accepted socket that holds a permit from Server.Sockets.
@@ -70,7 +69,7 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 	case err == nil:
 		return in.serve(greeting, backend, reserve)
 	case mayBePlain && (len(c.unread) > 0 || errors.Is(err, os.ErrDeadlineExceeded)),
-		in.server.AcceptsPlain.Load() && !wire.MayBeGreeting(c.unread, wire.ClientMagic):
+		!wire.MayBeGreeting(c.unread, wire.ClientMagic) && in.server.AcceptsPlain != nil && in.server.AcceptsPlain():
 		seen := c.unread
 		c.unread = nil
 		if err := c.handOver(); err != nil {
