@@ -1,11 +1,11 @@
 # make test        every module's tests, with the race detector; needs only Go and a C compiler
 # make test-nocgo  the same with CGO_ENABLED=0, and so without the race detector
-# make test-rdma   the tests on real RDMA; takes STAGES, PKGS and RUN (see scripts/test-rdma)
+# make test-rdma   the tests on real RDMA; takes STAGES, PKGS and RUN (see dev/test-rdma)
 # make vet         go vet, with and without cgo
 # make lint        golangci-lint
 # make cross       compile everything, tests too, for other platforms
 #
-# Further targets live in make/*.mk.
+# Further targets live in dev/make/*.mk.
 
 GO ?= go
 GOLANGCI_LINT ?= golangci-lint
@@ -26,7 +26,7 @@ test-nocgo:
 	@$(call in_modules,CGO_ENABLED=0 $(GO) test $(TESTFLAGS) ./...)
 
 test-rdma:
-	@scripts/test-rdma $(addprefix -s ,$(STAGES)) $(if $(RUN),-r '$(value RUN)') $(PKGS)
+	@dev/test-rdma $(addprefix -s ,$(STAGES)) $(if $(RUN),-r '$(value RUN)') $(PKGS)
 
 vet:
 	@$(call in_modules,$(GO) vet ./... && CGO_ENABLED=0 $(GO) vet ./...)
@@ -45,4 +45,4 @@ cross:
 		($(call in_modules,$(GO) vet ./...)); \
 	done
 
--include make/*.mk
+-include dev/make/*.mk

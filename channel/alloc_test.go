@@ -46,7 +46,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 					require.Zero(t, testing.AllocsPerRun(200, roundTrip), "at %d bytes", size)
 				}
 				require.Zero(t, testing.AllocsPerRun(200, func() {
-					f, err := client.Read(ctx, local, remote)
+					f, err := client.ReadRemote(ctx, local, remote)
 					if err == nil {
 						_, err = f.Wait(ctx)
 					}

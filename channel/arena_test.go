@@ -62,7 +62,7 @@ func TestAReadOnlyFileIsGrantedAndSentWithoutACopy(t *testing.T) {
 		client, server := pair(t, config)
 		ctx, weights, local := testContext(t), whole(t, server.ep, file, true), whole(t, client.ep, mapMemory(t, size), false)
 		g, remote := grantTo(t, client, server, weights, AllowRead)
-		awaiter(t)(client.Read(ctx, local, remote))
+		awaiter(t)(client.ReadRemote(ctx, local, remote))
 		requirePattern(t, local.Bytes(), 1, size)
 		require.NoError(t, g.Revoke())
 
@@ -121,10 +121,10 @@ func TestMemoryThatCannotBePinnedForWritingWorksAfterADial(t *testing.T) {
 		_, remote := grantTo(t, client, server, there, AllowRead|AllowWrite)
 
 		noise.Fill(there.Bytes(), 1)
-		await(client.Read(ctx, local, remote))
+		await(client.ReadRemote(ctx, local, remote))
 		requirePattern(t, file, 1, size)
 		noise.Fill(file, 2)
-		await(client.Write(ctx, local, remote))
+		await(client.WriteRemote(ctx, local, remote))
 		requirePattern(t, there.Bytes(), 2, size)
 		noise.Fill(there.Bytes(), 3)
 		var halves BlockList
@@ -140,7 +140,7 @@ func TestMemoryThatCannotBePinnedForWritingWorksAfterADial(t *testing.T) {
 		m.Release()
 
 		_, remote = grantTo(t, server, client, local, AllowRead)
-		await(server.Read(ctx, there, remote))
+		await(server.ReadRemote(ctx, there, remote))
 		requirePattern(t, there.Bytes(), 4, size)
 		_, err = client.Grant(ctx, local, AllowWrite)
 		require.ErrorContains(t, err, "will not pin this memory for writing")

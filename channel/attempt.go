@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/fabric"
 	"github.com/verbena-rdma/verbena/internal/handshake"
 	"github.com/verbena-rdma/verbena/internal/session"
+	"github.com/verbena-rdma/verbena/internal/socket"
 	"github.com/verbena-rdma/verbena/internal/transport"
 	"github.com/verbena-rdma/verbena/internal/transport/bond"
 	"github.com/verbena-rdma/verbena/internal/transport/rc"
@@ -216,7 +217,11 @@ func (ep *Endpoint) establish(result *handshake.Result) (member, error) {
 	id := identity{local: result.Socket.LocalAddr(), remote: result.Socket.RemoteAddr(), choice: choiceOf(result.Path), tls: result.TLS}
 	id.choice.PassedOver = rejections(result.PassedOver)
 	chosen, _ := result.Attempt.(outcome)
-	m, err := chosen.establish(ep, id, result.Socket)
+	conn := result.Socket
+	if result.Proxied && result.Path.Transport != wire.TCP {
+		conn = socket.Proxied{Conn: conn, KeepAlive: ep.settings.PeerTimeout / 4}
+	}
+	m, err := chosen.establish(ep, id, conn)
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,7 @@ func TestAPeerCannotPutOffACloseByReadingAGrant(t *testing.T) {
 		closed := async(server.Close)
 		for ctx, err := testContext(t), error(nil); err == nil; {
 			var read cq.Future
-			if read, err = client.Read(ctx, local, remote); err == nil {
+			if read, err = client.ReadRemote(ctx, local, remote); err == nil {
 				_, err = read.Wait(ctx)
 			}
 			require.NoError(t, ctx.Err())

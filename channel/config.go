@@ -91,8 +91,8 @@ type Config struct {
 	// MaxHandshakes is how many handshakes the listeners run at once; more wait their turn.
 	// The default is 64.
 	MaxHandshakes int
-	// PeerTimeout is the longest that a peer can be unreachable before its connection fails.
-	// The default is 15 s.
+	// PeerTimeout is how long a peer may send nothing before its connection fails, which is noticed up to an
+	// eighth later. A pause of up to three quarters as long is always survived. The default is 15 s.
 	PeerTimeout time.Duration
 	// Linger is how long Close waits without progress, and Revoke for the peer's answer. The default is 5 s.
 	Linger time.Duration
@@ -101,6 +101,9 @@ type Config struct {
 	// Data on the other transports is not encrypted. An empty ServerName is taken from the
 	// address dialled.
 	TLS *tls.Config
+	// ServerTLS replaces TLS for the endpoint's listeners, and ClientTLS for its dials. If only one of the
+	// three is set, the other role has no TLS.
+	ServerTLS, ClientTLS *tls.Config
 	// PlainTCP lets stream listeners also serve ordinary TCP clients, and DialContext also reach
 	// ordinary TCP servers. A client that waits for its server to speak first is accepted 250 ms
 	// late, and a server that stays silent on a greeting is reached a second late. It cannot be
@@ -219,7 +222,7 @@ func setting(field, value, variable string) (source, text string) {
 func (s *settings) check() error {
 	const many, long = 1<<31 - 1, 1000 * time.Hour
 	var conflict error
-	if s.PlainTCP && s.TLS != nil {
+	if s.PlainTCP && cmp.Or(s.TLS, s.ServerTLS, s.ClientTLS) != nil {
 		conflict = errors.New("Config.PlainTCP would let peers bypass Config.TLS: set only one")
 	}
 	return errors.Join(conflict,

@@ -24,13 +24,18 @@ type Dialer struct {
 	ServerName string
 }
 
-// Dial connects to a Listener at a host:port address. The context covers only the set-up.
+// maxDials is how many times a dial connects, if its handshake is cut short.
+const maxDials = 3
+
+// Dial connects to a Listener at a host:port address, for messages. For a net.Conn, use DialStream. The context
+// covers only the set-up. If the server hangs up in the handshake, as one does that is being restarted, Dial
+// tries twice more.
 func (ep *Endpoint) Dial(ctx context.Context, address string) (*Conn, error) {
 	return Dialer{Endpoint: ep}.Dial(ctx, address)
 }
 
 // DialContext connects to a stream listener. The network is "tcp", "tcp4", "tcp6" or "unix", and is that
-// of the handshake. It fits http.Transport's field of the same name. The result is a *Stream, unless
+// of the handshake. It has the name and the form of http.Transport's field, and is otherwise DialStream. The result is a *Stream, unless
 // Config.PlainTCP led to a plain server.
 func (ep *Endpoint) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	return Dialer{Endpoint: ep}.DialContext(ctx, network, address)
@@ -106,7 +111,7 @@ func (d Dialer) configure(address string, stream bool) (config handshake.Config,
 		}
 	}
 	config = d.Endpoint.handshakeConfig(transport, stream)
-	config.TLS = cmp.Or(d.TLS, config.TLS)
+	config.TLS = cmp.Or(d.TLS, settings.ClientTLS, settings.TLS)
 	if config.TLS != nil && config.TLS.ServerName == "" {
 		config.TLS = config.TLS.Clone()
 		host, _, _ := net.SplitHostPort(address) // connecting reports a bad address
@@ -133,6 +138,10 @@ func (d Dialer) dial(parent context.Context, network, address string, stream boo
 	defer context.AfterFunc(ep.open, cancel)()
 
 	m, err := ep.dialOnce(ctx, network, address, config, selectors)
+	// Nothing of the user's has been sent yet.
+	for n := 1; n < maxDials && errors.Is(err, handshake.ErrHungUp) && !errors.Is(err, handshake.ErrPlainServer) && ctx.Err() == nil; n++ {
+		m, err = ep.dialOnce(ctx, network, address, config, selectors)
+	}
 	if err == nil {
 		return m, nil
 	}

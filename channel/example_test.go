@@ -65,7 +65,7 @@ func ExampleConn_Grant() {
 	token.Release()
 	word := must(reader.Alloc(ctx, 5))
 	defer word.Release()
-	must(must(reader.Read(ctx, word, remote.Slice(6, 11))).Wait(ctx))
+	must(must(reader.ReadRemote(ctx, word, remote.Slice(6, 11))).Wait(ctx))
 	fmt.Printf("%s\n", word.Bytes())
 
 	check(grant.Revoke())

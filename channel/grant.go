@@ -2,6 +2,7 @@ package channel
 
 import (
 	"context"
+	"errors"
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/mem"
@@ -34,7 +35,7 @@ type Grant struct {
 // Grant lets the peer reach the bytes of b, however many, and none beside them. The grant keeps the memory
 // from being reused, and b stays the caller's. Pass the grant's Token to the peer in a message.
 //
-// If the memory has to be pinned and cannot be, the error is a *device.MemlockError. A peer of the first
+// Beyond MaxGrants the error matches ErrTooManyGrants. If the memory has to be pinned and cannot be, the error is a *device.MemlockError. A peer of the first
 // release can be granted only writable memory, up to 2 GiB, on a device with memory windows; otherwise the
 // error matches errors.ErrUnsupported.
 func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
@@ -96,11 +97,22 @@ func (c *Conn) RecvGrant(ctx context.Context) (Remote, error) {
 	return c.OpenGrant(ctx, token.Bytes())
 }
 
-// Len is the size of the range in bytes.
+// Err says why the range cannot be used, as after a Slice that was out of bounds, or is nil.
+func (r Remote) Err() error {
+	switch {
+	case r.part.Owner == nil:
+		return errors.New("the Remote is not from OpenGrant")
+	case r.part.Size < 0:
+		return errors.New("the range lies outside its grant")
+	}
+	return nil
+}
+
+// Len is the size of the range in bytes, or -1 if it lies outside its grant.
 func (r Remote) Len() int { return r.part.Size }
 
-// Slice returns the part of the range from one offset up to another. It does not panic: an
-// operation on a part that lies outside the grant fails, and the connection stays usable.
+// Slice returns the part of the range from one offset up to another. Unlike a Buffer's, the result needs
+// no release. It does not panic: an operation on a part that lies outside the grant fails, and the connection stays usable.
 func (r Remote) Slice(from, to int) Remote {
 	if from < 0 || from > to || to > r.part.Size {
 		r.part.Size = -1

@@ -70,12 +70,12 @@ func TestGrantAllowsReadsWritesAndAtomics(t *testing.T) {
 		ctx, await := testContext(t), awaiter(t)
 		local, remote, g := granted(t, client, server, AllowRead|AllowWrite|AllowAtomic)
 
-		require.Equal(t, grantSize, await(client.Read(ctx, local, remote)).Length)
+		require.Equal(t, grantSize, await(client.ReadRemote(ctx, local, remote)).Length)
 		require.Equal(t, g.bytes(), local.Bytes())
 
 		noise.Fill(local.Bytes(), 3)
 		binary.NativeEndian.PutUint64(local.Bytes()[8:], 40)
-		written, err := client.Write(ctx, local, remote)
+		written, err := client.WriteRemote(ctx, local, remote)
 		send(t, client, 0, 0)
 		expect(t, server, 0, 0)
 		require.Equal(t, local.Bytes(), g.bytes(), "a message comes after the data")
@@ -115,7 +115,7 @@ func TestGrantOfOwnMemoryIsReadIntoOwnMemory(t *testing.T) {
 		require.Error(t, source.Close(), "the grant holds it")
 		remote, err := client.OpenGrant(ctx, g.Token())
 		require.NoError(t, err)
-		read, err := client.Read(ctx, local, remote)
+		read, err := client.ReadRemote(ctx, local, remote)
 		require.NoError(t, g.Revoke()) // what was posted finishes first
 		require.Equal(t, size, awaiter(t)(read, err).Length)
 		requirePattern(t, into, 1, size)
@@ -143,7 +143,7 @@ func TestGrantMistakesAreRefusedBeforeThePost(t *testing.T) {
 			require.Len(t, futures, 1)
 			awaiter(t)(futures[0], nil)
 		}
-		_, err := other.Read(ctx, local, remote)
+		_, err := other.ReadRemote(ctx, local, remote)
 		require.ErrorContains(t, err, "not opened on this connection")
 		for want, token := range map[string][]byte{"not made by the peer": g.Token(), "12 bytes": g.Token()[:12], "version 9": {9}} {
 			_, err = other.OpenGrant(ctx, token)
@@ -154,7 +154,7 @@ func TestGrantMistakesAreRefusedBeforeThePost(t *testing.T) {
 
 		require.NoError(t, g.Revoke())
 		require.NoError(t, g.Revoke())
-		_, err = client.Read(ctx, local, remote)
+		_, err = client.ReadRemote(ctx, local, remote)
 		require.ErrorIs(t, err, ErrRevoked)
 		_, err = client.OpenGrant(ctx, g.Token())
 		require.ErrorIs(t, err, ErrRevoked)

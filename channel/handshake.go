@@ -5,13 +5,13 @@ import (
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-// handshakeConfig says what the endpoint offers to a peer, on one transport or on Auto.
+// handshakeConfig says what the endpoint offers to a peer, on one transport or on Auto. The caller
+// adds the TLS configuration of its role.
 func (ep *Endpoint) handshakeConfig(transport Transport, stream bool) handshake.Config {
 	settings := ep.settings
 	config := handshake.Config{
 		Stream:   stream,
 		PlainTCP: settings.PlainTCP,
-		TLS:      settings.TLS,
 		Timeout:  settings.HandshakeTimeout,
 		Limits:   handshake.Limits{Window: settings.Window, MaxMessage: settings.MaxMessageSize},
 		Host:     ep.host,

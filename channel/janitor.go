@@ -9,8 +9,7 @@ const maxTick = 2 * time.Second
 func (ep *Endpoint) maintain() {
 	timeout := ep.settings.PeerTimeout
 	tick := min(timeout/8, maxTick)
-	// A peer is last heard at some time within a tick, so one fewer keeps within the timeout.
-	limit := int(timeout/tick) - 1
+	limit := int((timeout + tick - 1) / tick)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {

@@ -1,11 +1,14 @@
 package channel
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,15 +22,17 @@ const backlog = 4096
 // in one neither ends nor delays Accept. More than Config.MaxHandshakes that stall at once delay others
 // by half a second, and a flood of over a thousand by up to five.
 type Listener struct {
-	ep      *Endpoint
-	socket  net.Listener
-	server  handshake.Server
-	ready   chan accepted
-	plain   *plainClients
-	open    context.Context // its cause is why Accept fails
-	stop    context.CancelCauseFunc
-	workers sync.WaitGroup
-	close   func() error
+	ep                 *Endpoint
+	socket             net.Listener
+	server             handshake.Server
+	ready              chan accepted
+	plain              *plainClients
+	open               context.Context // its cause is why Accept fails
+	stop               context.CancelCauseFunc
+	workers            sync.WaitGroup
+	arrivals           arrivals
+	settling           atomic.Bool // the socket is closed, and Accept goes on
+	closeSocket, close func() error
 }
 
 // An accepted waits for Accept. Exactly one of conn and plain is set.
@@ -72,13 +77,15 @@ func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error
 		Running:      ep.accepts,
 		AcceptsPlain: func() bool { return ln.plain.wanted(ln.open) },
 	}
-	ln.close = sync.OnceValue(ln.shut)
+	ln.server.Config.TLS = cmp.Or(ep.settings.ServerTLS, ep.settings.TLS)
+	ln.closeSocket, ln.close = sync.OnceValue(socket.Close), sync.OnceValue(ln.shut)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	if ep.open.Err() != nil {
 		return nil, errors.Join(ln.opError("listen", net.ErrClosed), socket.Close())
 	}
 	ep.listeners[ln] = struct{}{}
+	ln.arrivals.add() // for the socket that may be accepted at any moment
 	ln.workers.Go(labelled("listener", ln.acceptSockets))
 	return ln, nil
 }
@@ -106,6 +113,7 @@ func (ln *Listener) next(ctx context.Context) (accepted, error) {
 	if ctx.Err() == nil && ln.open.Err() == nil {
 		select {
 		case a := <-ln.ready:
+			ln.arrivals.done()
 			return a, nil
 		case <-ctx.Done():
 		case <-ln.open.Done():
@@ -117,13 +125,39 @@ func (ln *Listener) next(ctx context.Context) (accepted, error) {
 	return accepted{}, ln.opError("accept", context.Cause(ln.open))
 }
 
-// Close wakes Accept, and cuts off the clients that were not accepted. Connections that were
-// accepted stay open. It is safe to call twice.
+// Close wakes Accept, and cuts off the clients that were not accepted. Those whose handshake was not
+// over dial again. Connections that were accepted stay open. It is safe to call twice.
 func (ln *Listener) Close() error { return ln.close() }
+
+// Shutdown is Close that loses no client. It closes the socket, lets the handshakes under way finish, and
+// waits until Accept has returned their connections, so keep calling Accept until that fails. If ctx ends
+// first, it does what Close does and returns the context's error.
+func (ln *Listener) Shutdown(ctx context.Context) error {
+	err := ln.settle(ctx, math.MaxInt64)
+	return cmp.Or(ln.Close(), err)
+}
+
+// settle closes the socket, and waits until each client that had reached it has been accepted or has failed,
+// or until none has for as long as patience.
+func (ln *Listener) settle(ctx context.Context, patience time.Duration) error {
+	ln.settling.Store(true)
+	_ = ln.closeSocket() // Close reports it
+	return ln.arrivals.await(ctx, ln.open.Done(), patience)
+}
+
+// settleBriefly is for a caller that has not said how long to wait, and may have stopped calling Accept.
+func (ln *Listener) settleBriefly(ctx context.Context) {
+	const patience = 250 * time.Millisecond
+	select {
+	case <-ln.plain.decided:
+		_ = ln.settle(ctx, patience) // the caller looks at its own context
+	default: // nobody has ever called Accept
+	}
+}
 
 func (ln *Listener) shut() error {
 	ln.stop(net.ErrClosed)
-	err := ln.socket.Close()
+	err := ln.closeSocket()
 	if errors.Is(err, net.ErrClosed) {
 		err = nil // by its first owner
 	}
@@ -143,6 +177,7 @@ func (ln *Listener) shut() error {
 }
 
 func (ln *Listener) acceptSockets() {
+	defer ln.arrivals.done()
 	const firstPause, longestPause = 5 * time.Millisecond, time.Second
 	for pause := firstPause; ln.open.Err() == nil; {
 		raw, err := ln.socket.Accept()
@@ -150,6 +185,9 @@ func (ln *Listener) acceptSockets() {
 			pause = firstPause
 			ln.admit(raw)
 			continue
+		}
+		if ln.settling.Load() {
+			return
 		}
 		if !isTemporary(err) {
 			ln.stop(err)
@@ -181,13 +219,15 @@ func (ln *Listener) admit(socket net.Conn) {
 	if err != nil {
 		return // the listener has closed
 	}
+	ln.arrivals.add()
 	ln.workers.Go(func() {
 		defer incoming.Close() // only once Accept has room, which pushes back on clients
 		a, err := ln.runHandshake(incoming, socket)
 		if err != nil {
-			if ln.open.Err() == nil {
+			if ln.open.Err() == nil && !errors.Is(err, handshake.ErrSaidNothing) {
 				ln.ep.handshakeFailed(socket.RemoteAddr(), err)
 			}
+			ln.arrivals.done()
 			return
 		}
 		ready, plain := ln.ready, ln.plain.ready
@@ -199,6 +239,7 @@ func (ln *Listener) admit(socket net.Conn) {
 		select {
 		case ready <- a:
 		case plain <- a.plain:
+			ln.arrivals.done()
 		case <-ln.open.Done():
 			a.discard()
 		}

@@ -203,7 +203,7 @@ func TestEachFamilyConnectsToEveryOther(t *testing.T) {
 					rights |= AllowAtomic
 				}
 				local, remote, g := granted(t, client, server, rights)
-				awaiter(t)(client.Read(testContext(t), local, remote))
+				awaiter(t)(client.ReadRemote(testContext(t), local, remote))
 				require.Equal(t, g.bytes(), local.Bytes())
 				if added, err := client.FetchAdd(testContext(t), remote.Slice(0, 8), 1); atomics[from] && atomics[to] {
 					awaiter(t)(added, err)

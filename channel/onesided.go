@@ -40,13 +40,13 @@ func CompareSwapOp(remote Remote, compare, swap uint64) Op {
 	return Op{session.Op{Op: driver.OpCompareSwap, Remote: remote.part, Operand: compare, Swap: swap}}
 }
 
-// Read posts a ReadOp.
-func (c *Conn) Read(ctx context.Context, local buffer.Buffer, remote Remote) (cq.Future, error) {
+// ReadRemote posts a ReadOp.
+func (c *Conn) ReadRemote(ctx context.Context, local buffer.Buffer, remote Remote) (cq.Future, error) {
 	return c.postOne(ctx, ReadOp(local, remote))
 }
 
-// Write posts a WriteOp.
-func (c *Conn) Write(ctx context.Context, local buffer.Buffer, remote Remote) (cq.Future, error) {
+// WriteRemote posts a WriteOp.
+func (c *Conn) WriteRemote(ctx context.Context, local buffer.Buffer, remote Remote) (cq.Future, error) {
 	return c.postOne(ctx, WriteOp(local, remote))
 }
 

@@ -98,7 +98,7 @@ func TestAPinThatOutlivesItsConnectionHoldsNothingUp(t *testing.T) {
 			abort()
 		}
 	})
-	read, err := client.Read(testContext(t), unregistered, remote)
+	read, err := client.ReadRemote(testContext(t), unregistered, remote)
 	if err == nil {
 		_, err = read.Wait(testContext(t))
 	}
@@ -117,7 +117,7 @@ func TestOrderedOperationsDoNotStarveABlockList(t *testing.T) {
 	defer page.Release()
 	ctx, await := testContext(t), awaiter(t)
 	write := func() cq.Future {
-		f, err := client.Write(ctx, page, remote)
+		f, err := client.WriteRemote(ctx, page, remote)
 		require.NoError(t, err)
 		return f
 	}
@@ -176,7 +176,7 @@ func TestAGrantMovesToANICWithoutWindows(t *testing.T) {
 	local, granted, _, remote := arenas(t, client, server, 4096)
 	noise.Fill(granted.Bytes(), 1)
 	first.RemoveDevice()
-	awaiter(t)(client.Read(testContext(t), local, remote))
+	awaiter(t)(client.ReadRemote(testContext(t), local, remote))
 	requirePattern(t, local.Bytes(), 1, 4096)
 }
 

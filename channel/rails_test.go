@@ -191,7 +191,7 @@ func newMixedTraffic(t *testing.T, client, server *Conn) *mixedTraffic {
 			require.NoError(t, <-sent)
 		}
 		noise.Fill(local.Bytes()[:size], seed)
-		written, writeErr := client.Write(ctx, half, remote.Slice(size/2, size))
+		written, writeErr := client.WriteRemote(ctx, half, remote.Slice(size/2, size))
 		transfer, transferErr := client.WriteBlocks(ctx, local, remote, &list, []byte{})
 		added, err := client.FetchAdd(ctx, remote.Slice(size, size+8), 1)
 		require.NoError(t, err)
@@ -206,7 +206,7 @@ func newMixedTraffic(t *testing.T, client, server *Conn) *mixedTraffic {
 			require.NoError(t, err)
 			m.added++
 		}
-		read, readErr := client.Read(ctx, half, remote.Slice(size/2, size))
+		read, readErr := client.ReadRemote(ctx, half, remote.Slice(size/2, size))
 		finisher(t)(client.ReadBlocks(ctx, local, remote, &list, nil))
 		awaiter(t)(read, readErr)
 		requirePattern(t, local.Bytes()[:size], seed+1000, size)

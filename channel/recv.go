@@ -53,6 +53,9 @@ func (c *Conn) TryRecv() (m buffer.Buffer, ok bool, err error) {
 //
 // The executor, such as an ants pool, runs the calls. If it is nil or refuses one, the call gets a
 // goroutine of its own. A nil callback ends the calls.
+//
+// A call may find nothing: the first TryRecv of a long message only asks for it, and another call follows
+// when it has arrived. Each call is submitted from a short-lived goroutine, so Submit may block.
 func (c *Conn) OnReadable(executor cq.Executor, callback func()) {
 	c.session.Receiver.OnReadable(executor, callback)
 }

@@ -39,12 +39,20 @@ type registry struct {
 	opened, failed, handshakesFailed uint64
 }
 
+type connLimitError int
+
+func (e connLimitError) Error() string {
+	return fmt.Sprintf("the endpoint is at its limit of %d connections (Config.MaxConns)", int(e))
+}
+
+func (connLimitError) Unwrap() error { return ErrTooManyConns }
+
 // reserve takes one of MaxConns for a handshake, which passes it to adopt or to unreserve.
 func (r *registry) reserve() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.limit > 0 && r.admitted >= r.limit {
-		return fmt.Errorf("the endpoint is at its limit of %d connections (Config.MaxConns)", r.limit)
+		return connLimitError(r.limit)
 	}
 	r.admitted++
 	return nil

@@ -7,12 +7,13 @@ import (
 	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
-// Send sends the bytes of b as one message. It takes b, whatever it returns, and the caller must
-// not touch those bytes again. Any buffer of the endpoint will do, also one just received.
+// Send sends the bytes of b as one message. It takes b, whatever it returns, unlike the Send of package qp. The
+// caller must not touch those bytes again. Any buffer of the endpoint will do, also one just received.
 //
 // Send waits while the peer has a window of messages that it has not received. It returns once the
 // message is accepted; a clean Close shows that it arrived, unless the peer closed too. A message
-// longer than both the window and 64 KiB also waits for the peer's Recv. If Send returns the
+// longer than both the Window and 64 KiB also waits for the peer's Recv; one of up to 64 KiB never does.
+// If Send returns the
 // context's error, nothing is delivered and the connection stays usable.
 func (c *Conn) Send(ctx context.Context, b buffer.Buffer) error {
 	return c.opError("send", c.session.Sender.SendView(ctx, mem.Buffer(b).Take("Send")))
@@ -54,6 +55,10 @@ func (c *Conn) SendBatch(ctx context.Context, messages []buffer.Buffer) (int, er
 // any goroutine, may be held back to travel together. They leave when it returns, or earlier with
 // any other work of the connection. So send must not wait for the peer to answer them.
 func (c *Conn) Cork(send func()) { c.session.Sender.Cork(send) }
+
+// Window is the peer's credit window at the moment: how many bytes may be sent before it receives them. It grows
+// and shrinks with the traffic, but is never less than the peer's Config.Window, or 256 KiB by default.
+func (c *Conn) Window() int { return c.session.Sender.Window() }
 
 // Flush waits until the peer's device has every message that was accepted, and every one-sided
 // operation that was posted, before the call. It is never needed to get a message sent.

@@ -55,7 +55,7 @@ type DeviceStats struct {
 	PoolMisses uint64
 	// CCalls counts the calls into libibverbs on the data path.
 	CCalls uint64
-	// CompletionErrors counts failed completions, by the text of their status.
+	// CompletionErrors counts failed completions, by the text of their status, as ibv.Status prints it. Those texts do not change.
 	CompletionErrors map[string]uint64
 }
 

@@ -25,6 +25,8 @@ type carrier interface {
 	CloseWrite() error
 	CloseContext(context.Context) error
 	Abort()
+	Done() <-chan struct{}
+	Err() error
 	SetReadDeadline(time.Time) error
 	SetWriteDeadline(time.Time) error
 	Stats() ConnStats
@@ -72,6 +74,13 @@ func (s *Stream) CloseContext(ctx context.Context) error { return s.carrier.Clos
 // Abort closes the stream without waiting for the peer. Bytes that were written may be lost, and the peer
 // gets syscall.ECONNRESET. It is safe to call twice.
 func (s *Stream) Abort() { s.carrier.Abort() }
+
+// Done is as for Conn. Where the stream is the socket itself, only a Read or a Write can find that the peer
+// has failed, and the peer's Close cannot be told from its CloseWrite.
+func (s *Stream) Done() <-chan struct{} { return s.carrier.Done() }
+
+// Err is as for Conn.
+func (s *Stream) Err() error { return s.carrier.Err() }
 
 // LocalAddr is as for Conn.
 func (s *Stream) LocalAddr() net.Addr { return s.identity.local }

@@ -17,11 +17,14 @@ type bareStream struct {
 	tcp.Stream
 	id     identity
 	ep     *Endpoint
-	failed atomic.Bool // and that has been counted
+	failed atomic.Bool     // and that has been counted
+	open   context.Context // its cause is why the stream has ended
+	end    context.CancelCauseFunc
 }
 
 func newBareStream(ep *Endpoint, id identity, socket net.Conn) *bareStream {
 	s := &bareStream{id: id, ep: ep}
+	s.open, s.end = context.WithCancelCause(context.Background())
 	s.Socket, _ = socket.(tcp.Socket) // or the handshake would not have offered a bare stream
 	return s
 }
@@ -43,6 +46,7 @@ func (s *bareStream) Write(p []byte) (int, error) {
 func (s *bareStream) noteFailure(err error) error {
 	if err != nil && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)) && !s.failed.Swap(true) {
 		s.ep.connFailed(&s.id, err)
+		s.end(err)
 	}
 	return err
 }
@@ -73,11 +77,16 @@ func socketOf(r io.Reader) *tcp.Stream {
 
 // CloseContext never waits, because the kernel delivers what is left.
 func (s *bareStream) CloseContext(context.Context) error {
+	defer s.end(net.ErrClosed)
 	defer s.ep.registry.forget(s)
 	return s.Close()
 }
 
 func (s *bareStream) Abort() { s.cutOff(net.ErrClosed) }
+
+func (s *bareStream) Done() <-chan struct{} { return s.open.Done() }
+
+func (s *bareStream) Err() error { return context.Cause(s.open) }
 
 func (s *bareStream) rails() []Rail { return nil }
 
@@ -100,4 +109,5 @@ func (s *bareStream) beginClose() (finish func() error) {
 func (s *bareStream) cutOff(error) {
 	_ = s.Reset() // it fails only if the socket is closed already
 	s.ep.registry.forget(s)
+	s.end(net.ErrClosed)
 }

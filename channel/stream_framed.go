@@ -28,6 +28,10 @@ func (s *framedStream) rails() []Rail { return s.conn.rails() }
 
 func (s *framedStream) Stats() ConnStats { return s.conn.Stats() }
 
+func (s *framedStream) Done() <-chan struct{} { return s.conn.Done() }
+
+func (s *framedStream) Err() error { return s.conn.Err() }
+
 func (s *framedStream) Read(p []byte) (int, error) {
 	n, err := s.conn.session.Receiver.Read(p)
 	return n, s.conn.opError("read", err)

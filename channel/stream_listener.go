@@ -8,6 +8,9 @@ import (
 
 // ListenStream listens for DialContext at a TCP address. Its connections are of type *Stream, but
 // for the plain ones that Config.PlainTCP lets in.
+//
+// A listener takes clients from its socket before Accept asks for them. So that none is lost when the socket is
+// shared with the next server, its Close first lets Accept return those, and gives up after 250 ms without one.
 func (ep *Endpoint) ListenStream(address string) (net.Listener, error) {
 	return newStreamListener(ep.listen(address, true))
 }
@@ -41,6 +44,7 @@ func (l *streamListener) Addr() net.Addr { return l.ln.Addr() }
 
 func (l *streamListener) Close() error {
 	again := l.closed.Swap(true)
+	l.ln.settleBriefly(context.Background())
 	if err := l.ln.Close(); !again {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cq
 
 import (
+	"github.com/verbena-rdma/verbena/ibv"
 	"github.com/verbena-rdma/verbena/internal/completion"
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
@@ -58,35 +59,32 @@ func (c *Completion) describe(result *completion.Result) error {
 	return nil
 }
 
-// An Error reports a request that the device failed. Its fields are the operation (Op), the
-// [Status], the device's own code (Vendor) and, for a flushed request, the failure that stopped its
-// queue pair (Cause), which errors.Is and errors.As also see. [RetriesExceeded] matches
-// syscall.ETIMEDOUT.
-type Error = driver.CompletionError
+// An Error reports a request that the device failed. [ibv.CompletionError] has its fields.
+type Error = ibv.CompletionError
 
-// An Op is the operation that an [Error] is about. It prints as its name, such as "read".
-type Op = driver.Op
+// An Op is the operation that an [Error] is about. Its constants are those of [ibv.Op].
+type Op = ibv.Op
 
 // A Status says why a request failed. The values are those of enum ibv_wc_status.
-type Status = driver.Status
+type Status = ibv.Status
 
-// The statuses that a program can cause or has to expect.
+// The statuses that a program can cause or has to expect. [ibv.Status] has them all.
 const (
 	// LocalLength means that a message was longer than the receive's buffer.
-	LocalLength = driver.StatusLocalLength
+	LocalLength = ibv.StatusLocalLength
 	// LocalProtection means that a local buffer lacks the rights for the request.
-	LocalProtection = driver.StatusLocalProtection
+	LocalProtection = ibv.StatusLocalProtection
 	// Flushed means that the queue pair stopped before the request was done.
-	Flushed = driver.StatusFlushed
+	Flushed = ibv.StatusFlushed
 	// RemoteInvalidRequest means that the peer's receive was too short, or its queue pair does not
 	// allow the operation.
-	RemoteInvalidRequest = driver.StatusRemoteInvalidRequest
+	RemoteInvalidRequest = ibv.StatusRemoteInvalidRequest
 	// RemoteAccess means that the peer refused the key, the range or the kind of access.
-	RemoteAccess = driver.StatusRemoteAccess
+	RemoteAccess = ibv.StatusRemoteAccess
 	// RemoteOperation means that the peer could not carry out a valid request.
-	RemoteOperation = driver.StatusRemoteOperation
+	RemoteOperation = ibv.StatusRemoteOperation
 	// RetriesExceeded means that the peer does not answer.
-	RetriesExceeded = driver.StatusRetriesExceeded
+	RetriesExceeded = ibv.StatusRetriesExceeded
 	// RNRRetriesExceeded means that the peer had no receive posted.
-	RNRRetriesExceeded = driver.StatusRNRRetriesExceeded
+	RNRRetriesExceeded = ibv.StatusRNRRetriesExceeded
 )

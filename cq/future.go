@@ -11,7 +11,7 @@ import (
 // everything is closed.
 //
 // It is a small value that costs no allocation, and is consumed once: by a Wait that returns its
-// result, by Then, by Discard or by a [Set]. Any use after that panics, also through a copy.
+// result, by Result, by Then, by Discard or by a [Set]. Any use after that panics, also through a copy.
 type Future completion.Future
 
 // An Executor runs callbacks; an ants pool is one. Submit may block. It must not run a task for
@@ -33,6 +33,20 @@ func (f Future) Wait(ctx context.Context) (Completion, error) {
 	}
 	return c, err
 }
+
+// Await waits until the request is done, and returns nil, or until ctx ends, and returns its error. Unlike
+// Wait it never consumes the future, so what to do next does not depend on which error it was:
+//
+//	if err := f.Await(ctx); err != nil {
+//		f.Discard()
+//		return err
+//	}
+//	completion, err := f.Result()
+func (f Future) Await(ctx context.Context) error { return completion.Future(f).Await(ctx) }
+
+// Result consumes the future and returns its result. After a successful Await it returns at once, and
+// otherwise it waits for as long as the request takes.
+func (f Future) Result() (Completion, error) { return f.Wait(context.Background()) }
 
 // Ready reports whether Wait would return at once. It polls the completion queue once if need be,
 // and never sleeps.

@@ -6,6 +6,9 @@ import (
 	"github.com/verbena-rdma/verbena/internal/completion"
 )
 
+// ErrEmptySet is what Set.Next returns if the set has no future.
+var ErrEmptySet = completion.ErrEmptySet
+
 // A Set waits for whichever of many futures resolves next, as a loop round ibv_poll_cq does. Each
 // future has a label of your choosing, such as the buffer of a receive.
 //
@@ -21,7 +24,7 @@ func (s *Set[Label]) Add(f Future, label Label) { s.futures.Add(completion.Futur
 
 // Next takes a future out of the set, and returns its label and its result. It waits as
 // [Future.Wait] does. If ctx ends first or the set is empty, it takes nothing, and returns the zero
-// label and an error.
+// label and the context's error or [ErrEmptySet]. Any other error is that of the future.
 func (s *Set[Label]) Next(ctx context.Context) (Label, Completion, error) {
 	var c Completion
 	var result completion.Result

@@ -1,6 +1,9 @@
 package device
 
-import "github.com/verbena-rdma/verbena/internal/driver"
+import (
+	"github.com/verbena-rdma/verbena/ibv"
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
 
 var (
 	// ErrNoDevice is matched by the error for a device that is missing or unusable.
@@ -9,11 +12,9 @@ var (
 	ErrNoLibrary = driver.ErrNoLibrary
 )
 
-// A MemlockError reports that the limit on locked memory refused a region or a queue. Its fields
-// are the Limit and the bytes Wanted, and its text says how to raise the limit. It matches
-// syscall.ENOMEM.
-type MemlockError = driver.MemlockError
+// A MemlockError reports that the limit on locked memory refused a region or a queue. Its text
+// says how to raise the limit, and it matches syscall.ENOMEM. [ibv.MemlockError] has its fields.
+type MemlockError = ibv.MemlockError
 
-// An EventError reports the async event that ended a queue or a device. Its fields are the name of
-// the Device and the event's Type.
-type EventError = driver.EventError
+// An EventError reports the async event that ended a queue or a device. [ibv.EventError] has its fields.
+type EventError = ibv.EventError

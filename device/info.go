@@ -1,6 +1,9 @@
 package device
 
-import "github.com/verbena-rdma/verbena/internal/driver"
+import (
+	"github.com/verbena-rdma/verbena/ibv"
+	"github.com/verbena-rdma/verbena/internal/driver"
+)
 
 // Info describes a device and its limits.
 type Info struct {
@@ -40,26 +43,25 @@ func infoOf(a driver.DeviceAttr) Info {
 	}
 }
 
-// A Capability is a set of the things that only some devices can do. Its method Has reports
-// whether it includes another set, and it prints as a list of names.
-type Capability = driver.Capability
+// A Capability is a set of the things that only some devices can do. [ibv.Capability] has its methods.
+type Capability = ibv.Capability
 
 // The capabilities.
 const (
 	// Atomics is compare-and-swap and fetch-and-add.
-	Atomics = driver.CapAtomics
+	Atomics = ibv.CapAtomics
 	// MemoryWindows is type 2 memory windows.
-	MemoryWindows = driver.CapWindows
+	MemoryWindows = ibv.CapWindows
 	// ExtendedQP is posting through the ibv_wr_* interface.
-	ExtendedQP = driver.CapExtendedQP
+	ExtendedQP = ibv.CapExtendedQP
 	// AtomicWrite is the native 8-byte atomic write, in both library and device.
-	AtomicWrite = driver.CapAtomicWrite
+	AtomicWrite = ibv.CapAtomicWrite
 	// FlushVisibility is the native flush for visibility, in both library and device.
-	FlushVisibility = driver.CapFlushVisibility
+	FlushVisibility = ibv.CapFlushVisibility
 	// FlushPersistence is the native flush for persistence, in both library and device.
-	FlushPersistence = driver.CapFlushPersistence
+	FlushPersistence = ibv.CapFlushPersistence
 	// Multicast is UD multicast.
-	Multicast = driver.CapMulticast
+	Multicast = ibv.CapMulticast
 )
 
 // A Port describes a port at the moment of the query.
@@ -81,29 +83,29 @@ func portOf(a driver.PortAttr) Port {
 }
 
 // A PortState is the logical state of a port. It prints as its name.
-type PortState = driver.PortState
+type PortState = ibv.PortState
 
 // The port states. Only an active port carries traffic.
 const (
-	PortDown   = driver.PortDown
-	PortInit   = driver.PortInit
-	PortArmed  = driver.PortArmed
-	PortActive = driver.PortActive
+	PortDown   = ibv.PortDown
+	PortInit   = ibv.PortInit
+	PortArmed  = ibv.PortArmed
+	PortActive = ibv.PortActive
 )
 
 // A LinkLayer is the kind of network that a port is on. It prints as its name.
-type LinkLayer = driver.LinkLayer
+type LinkLayer = ibv.LinkLayer
 
 // The link layers. LinkSoft is that of the built-in device.
 const (
-	LinkInfiniBand = driver.LinkInfiniBand
-	LinkEthernet   = driver.LinkEthernet
-	LinkSoft       = driver.LinkSoft
+	LinkInfiniBand = ibv.LinkInfiniBand
+	LinkEthernet   = ibv.LinkEthernet
+	LinkSoft       = ibv.LinkSoft
 )
 
 // A GID is the global address of a port: an array of 16 bytes that prints, and marshals as text,
-// like an IPv6 address. Its method Addr gives it as a netip.Addr.
-type GID = driver.GID
+// like an IPv6 address. [ibv.GID] has its methods.
+type GID = ibv.GID
 
 // A GIDEntry is an occupied slot of a port's GID table. Its index changes with the host's
 // addresses, so choose an entry by its content.
@@ -115,11 +117,11 @@ type GIDEntry struct {
 }
 
 // A GIDType is the protocol that a GID table entry selects. It prints as its name.
-type GIDType = driver.GIDType
+type GIDType = ibv.GIDType
 
 // The GID types.
 const (
-	GIDInfiniBand = driver.GIDInfiniBand
-	GIDRoCEv1     = driver.GIDRoCEv1
-	GIDRoCEv2     = driver.GIDRoCEv2
+	GIDInfiniBand = ibv.GIDInfiniBand
+	GIDRoCEv1     = ibv.GIDRoCEv1
+	GIDRoCEv2     = ibv.GIDRoCEv2
 )

@@ -8,22 +8,23 @@ import (
 
 	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/ibv"
 	"github.com/verbena-rdma/verbena/internal/driver"
 	"github.com/verbena-rdma/verbena/internal/hardware"
 	"github.com/verbena-rdma/verbena/internal/verbs"
 )
 
 // A Type is the transport service of a queue pair. It prints as its name.
-type Type = driver.QPType
+type Type = ibv.QPType
 
 // The types.
 const (
 	// RC is a reliable connection, which has every operation.
-	RC = driver.RC
+	RC = ibv.RC
 	// UC is an unreliable connection, which sends and writes.
-	UC = driver.UC
+	UC = ibv.UC
 	// UD sends unreliable datagrams of up to one MTU, to any number of peers.
-	UD = driver.UD
+	UD = ibv.UD
 )
 
 const (

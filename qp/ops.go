@@ -16,7 +16,8 @@ func (q *QP) Recv(local ...buffer.Buffer) (cq.Future, error) {
 	return b.postOne(b.Recv(local...))
 }
 
-// Send sends local as one message. On RC the future resolves when the peer's device has it, and
+// Send sends local as one message. Local stays the caller's, unlike the buffer of a channel's Send.
+// On RC the future resolves when the peer's device has it, and
 // otherwise when it has left. A message within the Inline limit is copied during the call.
 func (q *QP) Send(local buffer.Buffer, options ...Option) (cq.Future, error) {
 	b := newBatch(q, nil)

@@ -6,19 +6,20 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/device"
+	"github.com/verbena-rdma/verbena/ibv"
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
 // A State is the state of a queue pair. It prints as its name.
-type State = driver.QPState
+type State = ibv.QPState
 
 // The states. Receives can be posted from StateInit on, and the rest in StateRTS.
 const (
-	StateReset = driver.StateReset
-	StateInit  = driver.StateInit
-	StateRTR   = driver.StateRTR
-	StateRTS   = driver.StateRTS
-	StateError = driver.StateError
+	StateReset = ibv.StateReset
+	StateInit  = ibv.StateInit
+	StateRTR   = ibv.StateRTR
+	StateRTS   = ibv.StateRTS
+	StateError = ibv.StateError
 )
 
 // Attr holds the attributes of a queue pair, as struct ibv_qp_attr does. Most programs need only
@@ -42,43 +43,40 @@ type Attr struct {
 	DestQP      uint32
 }
 
-// A Path is the way to a remote port, as struct ibv_ah_attr is. It has the local Port, the remote
-// LID and the ServiceLevel. If Global is set, as RoCE and the built-in device need, it also has the
-// remote GID, the SourceIndex of the local one, a HopLimit, a TrafficClass and a FlowLabel. On
-// InfiniBand, StaticRate and PathBits are those of the path record, and may be 0.
-type Path = driver.Address
+// A Path is the way to a remote port, as struct ibv_ah_attr is. [ibv.Address] has its fields.
+type Path = ibv.Address
 
 // Access is the set of operations that a queue pair serves. The memory must allow them too.
-type Access = driver.Access
+type Access = ibv.Access
 
 // The operations. A queue pair that serves writes also serves the device's native flushes.
 const (
-	AccessRead   = driver.AccessRemoteRead
-	AccessWrite  = driver.AccessRemoteWrite
-	AccessAtomic = driver.AccessRemoteAtomic
+	AccessRead   = ibv.AccessRemoteRead
+	AccessWrite  = ibv.AccessRemoteWrite
+	AccessAtomic = ibv.AccessRemoteAtomic
 )
 
 // A Mask selects fields of an [Attr]. It prints as their names.
-type Mask = driver.QPMask
+type Mask = ibv.QPMask
 
 // The attributes, each named for its field.
 const (
-	AttrState       = driver.AttrState
-	AttrAccess      = driver.AttrAccess
-	AttrPKeyIndex   = driver.AttrPKeyIndex
-	AttrPort        = driver.AttrPort
-	AttrQKey        = driver.AttrQKey
-	AttrPath        = driver.AttrPath
-	AttrMTU         = driver.AttrMTU
-	AttrTimeout     = driver.AttrTimeout
-	AttrRetries     = driver.AttrRetries
-	AttrRNRRetries  = driver.AttrRNRRetries
-	AttrRecvPSN     = driver.AttrRecvPSN
-	AttrMaxReadsOut = driver.AttrMaxReadsOut
-	AttrMinRNRTimer = driver.AttrMinRNRTimer
-	AttrSendPSN     = driver.AttrSendPSN
-	AttrMaxReadsIn  = driver.AttrMaxReadsIn
-	AttrDestQP      = driver.AttrDestQP
+	AttrState       = ibv.AttrState
+	AttrAccess      = ibv.AttrAccess
+	AttrPKeyIndex   = ibv.AttrPKeyIndex
+	AttrPort        = ibv.AttrPort
+	AttrQKey        = ibv.AttrQKey
+	AttrPath        = ibv.AttrPath
+	AttrMTU         = ibv.AttrMTU
+	AttrTimeout     = ibv.AttrTimeout
+	AttrRetries     = ibv.AttrRetries
+	AttrRNRRetries  = ibv.AttrRNRRetries
+	AttrRecvPSN     = ibv.AttrRecvPSN
+	AttrMaxReadsOut = ibv.AttrMaxReadsOut
+	AttrMinRNRTimer = ibv.AttrMinRNRTimer
+	AttrSendPSN     = ibv.AttrSendPSN
+	AttrMaxReadsIn  = ibv.AttrMaxReadsIn
+	AttrDestQP      = ibv.AttrDestQP
 )
 
 var (

@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/channel"
@@ -16,6 +17,7 @@ import (
 const (
 	firstBackoff   = 20 * time.Millisecond
 	longestBackoff = 2 * time.Second
+	maxDials       = 3 // in one attempt
 	helloTimeout   = 10 * time.Second
 )
 
@@ -129,16 +131,21 @@ func (c *connector) connect(pause time.Duration) (*Session, error) {
 	case <-c.open.Done():
 		return nil, errClientClosed
 	}
-	conn, err := c.dialer.Dial(c.open, c.address)
-	if err != nil {
-		return nil, err
+	for dials := 1; ; dials++ {
+		conn, err := c.dialer.Dial(c.open, c.address)
+		if err != nil {
+			return nil, err
+		}
+		l, err := c.awaitHello(conn)
+		if err == nil {
+			return newSession(c.open, conn, l, c.meters), nil
+		}
+		_ = conn.CloseContext(c.open) // nothing was sent
+		// A server that is stopping hangs up without a hello, and its successor may have the address already.
+		if dials == maxDials || !errors.Is(err, syscall.ECONNRESET) {
+			return nil, err
+		}
 	}
-	l, err := c.awaitHello(conn)
-	if err != nil {
-		_ = conn.Close() // nothing was sent
-		return nil, err
-	}
-	return newSession(c.open, conn, l, c.meters), nil
 }
 
 func (c *connector) awaitHello(conn *channel.Conn) (limits, error) {

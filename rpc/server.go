@@ -137,7 +137,7 @@ func (s *Server) Stats() ServerStats {
 
 // Shutdown closes the listeners, tells each client to start no more calls or streams, and waits until
 // those in flight have ended, their clients have hung up and every handler has returned. If ctx ends
-// first, it does what Close does and returns the context's error.
+// first, it does what Close does, without waiting for any client, and returns the context's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.close()
 	s.drain()
@@ -145,12 +145,14 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-s.drained:
 		return nil
 	case <-ctx.Done():
+		s.abortConns()
 		return ctx.Err()
 	}
 }
 
 // Close closes the listeners and connections, and ends the handlers' contexts. It does not wait
-// for handlers, so one may call it; a Shutdown afterwards does wait. It returns nil, and is safe to
+// for handlers, so one may call it; a Shutdown afterwards does wait. A client that does not answer holds it
+// up for its endpoint's Config.Linger. It returns nil, and is safe to
 // call twice.
 func (s *Server) Close() error {
 	s.close()
@@ -177,6 +179,18 @@ func (s *Server) noteIfDrained() {
 	if s.draining && len(s.peers) == 0 && !isClosed(s.drained) {
 		close(s.drained)
 	}
+}
+
+// abortConns spares their Close the wait for a client that does not answer.
+func (s *Server) abortConns() {
+	var aborting sync.WaitGroup
+	s.mu.Lock()
+	for p := range s.peers {
+		p.dropCalls()
+		aborting.Go(p.link.conn.Abort)
+	}
+	s.mu.Unlock()
+	aborting.Wait()
 }
 
 func (s *Server) cutOff() {

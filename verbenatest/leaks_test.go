@@ -57,7 +57,7 @@ func TestAFutureThatNobodyConsumedIsReported(t *testing.T) {
 	local := forgetfulAlloc(t, client)
 
 	var future cq.Future
-	report := leaksOf(func(testing.TB) { future, err = client.Read(t.Context(), local, remote) })
+	report := leaksOf(func(testing.TB) { future, err = client.ReadRemote(t.Context(), local, remote) })
 	require.NoError(t, err)
 	future.Discard()
 	require.Contains(t, report, "leaked future")

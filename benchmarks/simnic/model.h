@@ -1,5 +1,5 @@
 // A stand-in for libibverbs that plays a kernel-bypass card at this processor's own speed. It is a
-// timing model for benchmarks: scripts/simnic builds it, and says what it assumes and leaves out.
+// timing model for benchmarks: dev/simnic builds it, and says what it assumes and leaves out.
 //
 // No thread plays the card. A post works out when its request would finish, and a poll hands out
 // what has fallen due. Times are picoseconds since the world's epoch.

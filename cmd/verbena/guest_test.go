@@ -22,7 +22,7 @@ import (
 )
 
 // guestPeer gives the address of a listener in a second guest. These tests change the system, so
-// they run only where scripts/rdma.d/doctor has said that it is a throwaway one.
+// they run only where dev/rdma.d/doctor has said that it is a throwaway one.
 func guestPeer(t *testing.T) string {
 	peer := os.Getenv("VERBENA_TEST_GUEST_PEER")
 	if peer == "" {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/cq"
 	"github.com/verbena-rdma/verbena/rpc"
 )
 
@@ -43,16 +44,24 @@ func read(ctx context.Context, conn *channel.Conn, token []byte) (buffer.Buffer,
 	if err != nil {
 		return buffer.Buffer{}, err
 	}
-	future, err := conn.Read(ctx, blob, remote)
+	future, err := conn.ReadRemote(ctx, blob, remote)
 	if err == nil {
-		if _, err = future.Wait(ctx); err == nil {
-			return blob, nil
-		} else if err == ctx.Err() { //nolint:errorlint // only this very error leaves the future
-			future.Discard()
-		}
+		err = finish(ctx, future)
 	}
-	blob.Release()
-	return buffer.Buffer{}, err
+	if err != nil {
+		blob.Release()
+		return buffer.Buffer{}, err
+	}
+	return blob, nil
+}
+
+func finish(ctx context.Context, future cq.Future) error {
+	if err := future.Await(ctx); err != nil {
+		future.Discard()
+		return err
+	}
+	_, err := future.Result()
+	return err
 }
 
 // done gives a grant back, also after ctx has ended.

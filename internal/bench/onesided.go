@@ -123,9 +123,9 @@ func (l *oneSidedLink) drive(ctx context.Context, p *pass) error {
 		last = p.next()
 		l.sent.stamp(l.buffers[slot].Bytes(), false) // which a read must replace
 		if l.job.Work == Read {
-			l.futures[slot], err = l.Read(ctx, l.buffers[slot], l.remote)
+			l.futures[slot], err = l.ReadRemote(ctx, l.buffers[slot], l.remote)
 		} else {
-			l.futures[slot], err = l.Write(ctx, l.buffers[slot], l.remote)
+			l.futures[slot], err = l.WriteRemote(ctx, l.buffers[slot], l.remote)
 		}
 		if err != nil {
 			return err

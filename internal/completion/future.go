@@ -110,6 +110,14 @@ func (f Future) Wait(ctx context.Context) (result Result, err error) {
 	return result, nil
 }
 
+// Await is Wait that leaves the future unconsumed.
+func (f Future) Await(ctx context.Context) error {
+	if f.unconsumed("Await")&resolved != 0 {
+		return nil
+	}
+	return f.await(ctx)
+}
+
 // await returns once the future is resolved, or with the context's error.
 func (f Future) await(ctx context.Context) (err error) {
 	p := f.promise

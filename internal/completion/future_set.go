@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-var errEmptySet = errors.New("the set of futures is empty")
+// ErrEmptySet is the error of Next on an empty set.
+var ErrEmptySet = errors.New("the set of futures is empty")
 
 // A Set gives the results of labelled futures in the order in which they resolve. Its zero value
 // is empty.
@@ -123,7 +124,7 @@ func (s *setCore) announce() {
 func (s *setCore) take(ctx context.Context) (p *promise, err error) {
 	for s.first == nil {
 		if s.size == 0 {
-			return nil, errEmptySet
+			return nil, ErrEmptySet
 		}
 		if err != nil {
 			return nil, err

@@ -6,18 +6,6 @@ import (
 	"syscall"
 )
 
-// QPType is the transport service of a queue pair.
-type QPType uint8
-
-// The queue pair types.
-const (
-	RC QPType = iota + 2
-	UC
-	UD
-)
-
-func (t QPType) String() string { return enumName(t, []string{RC: "RC", UC: "UC", UD: "UD"}) }
-
 // QPConfig describes a queue pair.
 type QPConfig struct {
 	Type   QPType
@@ -39,24 +27,6 @@ type QPCaps struct {
 	Inline    int
 }
 
-// QPState is the state of a queue pair.
-type QPState uint8
-
-// The queue pair states.
-const (
-	StateReset QPState = iota
-	StateInit
-	StateRTR
-	StateRTS
-	StateSQDrained
-	StateSQError
-	StateError
-)
-
-func (s QPState) String() string {
-	return enumName(s, []string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"})
-}
-
 // QPAttr holds the attributes of a queue pair. A QPMask says which of them count.
 type QPAttr struct {
 	State       QPState
@@ -75,36 +45,6 @@ type QPAttr struct {
 	SendPSN     uint32
 	MaxReadsIn  uint8
 	DestQP      uint32
-}
-
-// QPMask selects fields of a QPAttr.
-type QPMask uint32
-
-// The attributes, each named for its field.
-const (
-	AttrState       QPMask = 1 << 0
-	AttrAccess      QPMask = 1 << 3
-	AttrPKeyIndex   QPMask = 1 << 4
-	AttrPort        QPMask = 1 << 5
-	AttrQKey        QPMask = 1 << 6
-	AttrPath        QPMask = 1 << 7
-	AttrMTU         QPMask = 1 << 8
-	AttrTimeout     QPMask = 1 << 9
-	AttrRetries     QPMask = 1 << 10
-	AttrRNRRetries  QPMask = 1 << 11
-	AttrRecvPSN     QPMask = 1 << 12
-	AttrMaxReadsOut QPMask = 1 << 13
-	AttrMinRNRTimer QPMask = 1 << 15
-	AttrSendPSN     QPMask = 1 << 16
-	AttrMaxReadsIn  QPMask = 1 << 17
-	AttrDestQP      QPMask = 1 << 20
-)
-
-func (m QPMask) String() string {
-	return bitNames(uint32(m), []string{
-		0: "State", 3: "Access", "PKeyIndex", "Port", "QKey", "Path", "MTU", "Timeout", "Retries",
-		"RNRRetries", "RecvPSN", "MaxReadsOut", 15: "MinRNRTimer", "SendPSN", "MaxReadsIn", 20: "DestQP",
-	})
 }
 
 // Transition gives the attributes that a change of state requires and those that it allows

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
+
+	"github.com/verbena-rdma/verbena/internal/names"
 )
 
 // Quirk is a set of the faults and gaps of a provider that no query reveals.
@@ -50,7 +52,7 @@ var quirkNames = []string{
 // Has reports whether q holds all of want.
 func (q Quirk) Has(want Quirk) bool { return q&want == want }
 
-func (q Quirk) String() string { return bitNames(uint32(q), quirkNames) }
+func (q Quirk) String() string { return names.OfBits(uint32(q), quirkNames) }
 
 // A KnownQuirk is one quirk of one provider.
 type KnownQuirk struct {

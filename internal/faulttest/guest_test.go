@@ -22,7 +22,7 @@ import (
 )
 
 // These tests change the network and power a machine off, so they run only where
-// scripts/rdma.d/faults starts them: in a guest, cabled to another that runs the echo server.
+// dev/rdma.d/faults starts them: in a guest, cabled to another that runs the echo server.
 const (
 	guestInterface = "rx0"
 	guestPeer      = "192.0.2.2:7471"
@@ -42,7 +42,7 @@ func guestEndpoint(t *testing.T, kind string, config *channel.Config) *channel.E
 
 func needGuest(t *testing.T, kind string) {
 	if os.Getenv(guestVariable) != kind {
-		t.Skip("runs in scripts/rdma.d/faults")
+		t.Skip("runs in dev/rdma.d/faults")
 	}
 	require.True(t, inGuest(), "there is no interface %s", guestInterface)
 	checkLeaks(t)

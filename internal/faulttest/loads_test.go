@@ -118,7 +118,7 @@ func (m *mix) reusePages(seed int) error {
 func (m *mix) readWeights(round int) error {
 	piece, into := round%weightPieces, m.local.Slice(weightsAt, weightsAt+weightsSize)
 	defer into.Release()
-	if _, err := m.wait(m.c.Read(m.ctx, into, m.readOnly.Slice(piece*weightsSize, (piece+1)*weightsSize))); err != nil {
+	if _, err := m.wait(m.c.ReadRemote(m.ctx, into, m.readOnly.Slice(piece*weightsSize, (piece+1)*weightsSize))); err != nil {
 		return err
 	}
 	return expect(into.Bytes(), piece, "the read-only grant")

@@ -109,7 +109,7 @@ func TestMemoryIsKeptForAQueuePairThatCanBeNeitherStoppedNorDestroyed(t *testing
 	require.NoError(t, err)
 
 	b.faults.HoldIncoming()
-	read, err := client.Read(ctx, readInto, remote)
+	read, err := client.ReadRemote(ctx, readInto, remote)
 	require.NoError(t, err)
 	readInto.Release()
 	require.NoError(t, client.Send(ctx, sentFrom))

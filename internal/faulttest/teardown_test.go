@@ -43,7 +43,7 @@ func TestOldCompletionsDoNotReachTheNextConnection(t *testing.T) {
 
 		series{40, []int{1000}}.exchange(t, old, oldPeer) // the messages below need frame credit
 		a.faults.HoldCompletions(soft.AllCompletions)
-		oldRead, err := old.Read(bounded(t), hold(t, old, 0, 100), oldRemote)
+		oldRead, err := old.ReadRemote(bounded(t), hold(t, old, 0, 100), oldRemote)
 		require.NoError(t, err)
 		require.NoError(t, once(10, 1000, 10).send(bounded(t), oldPeer))
 		require.NoError(t, oldPeer.Flush(bounded(t)))
@@ -61,7 +61,7 @@ func TestOldCompletionsDoNotReachTheNextConnection(t *testing.T) {
 		fresh, peer := connect(t, a, b)
 		require.ErrorIs(t, old.SendBytes(bounded(t), []byte("stale")), net.ErrClosed)
 		local := hold(t, fresh, 0, 100)
-		read, err := fresh.Read(bounded(t), local, share(t, peer, fresh, 2, 100))
+		read, err := fresh.ReadRemote(bounded(t), local, share(t, peer, fresh, 2, 100))
 		require.NoError(t, err)
 		_, err = read.Wait(bounded(t))
 		require.NoError(t, err)
@@ -253,7 +253,7 @@ func TestALateReadLandsOnlyInItsOwnMemory(t *testing.T) {
 		require.NoError(t, err)
 
 		a.faults.HoldIncoming()
-		read, err := client.Read(bounded(t), local, remote)
+		read, err := client.ReadRemote(bounded(t), local, remote)
 		require.NoError(t, err)
 		_, err = read.Wait(within(t, 5*time.Millisecond))
 		require.ErrorIs(t, err, context.DeadlineExceeded)

@@ -130,7 +130,7 @@ func share(t tester, owner, peer *channel.Conn, seed, n int) channel.Remote {
 	local, err := peer.Alloc(bounded(t), 1)
 	require.NoError(t, err)
 	defer local.Release()
-	read, err := peer.Read(bounded(t), local, remote.Slice(0, 1))
+	read, err := peer.ReadRemote(bounded(t), local, remote.Slice(0, 1))
 	require.NoError(t, err)
 	_, err = read.Wait(bounded(t))
 	require.NoError(t, err)

@@ -57,7 +57,7 @@ func runAttempt(c *conversation, backend Backend, path Path, last bool) (_ Attem
 	if path.mayStepDown() {
 		fullWait = fullProbeWait
 	}
-	if _, err := c.exchange(wire.Step{}, probe(c.ctx, attempt, limit, fullWait)); err != nil {
+	if _, err := c.exchangeAfter(func(ctx context.Context) error { return probe(ctx, attempt, limit, fullWait) }); err != nil {
 		return nil, err
 	}
 	return attempt, nil

@@ -43,6 +43,8 @@ func Client(ctx context.Context, socket net.Conn, config Config, backend Backend
 	switch {
 	case err != nil:
 		return nil, err
+	case answer.Full:
+		return nil, fmt.Errorf("%w: %w", ErrTooManyConns, peerSays(answer.Failure))
 	case answer.Failure != "":
 		return nil, peerSays(answer.Failure)
 	case answer.Hello == nil:

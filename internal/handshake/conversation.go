@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -96,13 +97,28 @@ func (c *conversation) awaitPeer(limit time.Duration, transfer func() error) err
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return stalledFor(limit)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("the peer hung up in the handshake: %w", syscall.ECONNRESET)
+		return fmt.Errorf("%w: %w", ErrHungUp, syscall.ECONNRESET)
+	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return fmt.Errorf("%w: %w", ErrHungUp, err)
 	}
 	return err
 }
 
 func stalledFor(limit time.Duration) error {
 	return wire.Timeout(fmt.Sprintf("the peer stalled for %v in the handshake", limit), os.ErrDeadlineExceeded)
+}
+
+// describeSocket gives what the peer's would, if the two are joined by TCP with nothing between.
+func (c *conversation) describeSocket() string {
+	ours, _ := c.socket.LocalAddr().(*net.TCPAddr)
+	theirs, _ := c.socket.RemoteAddr().(*net.TCPAddr)
+	if ours == nil || theirs == nil {
+		return fmt.Sprint("unknown to ", c.role)
+	}
+	if c.role == server {
+		ours, theirs = theirs, ours
+	}
+	return fmt.Sprint(ours.IP, ours.Port, theirs.IP, theirs.Port)
 }
 
 // greeting is this side's own.
@@ -208,10 +224,38 @@ func (c *conversation) read() (step wire.Step, err error) {
 // exchange sends ours, or failure if that is not nil, and returns the peer's step. It fails if
 // either side did. If the steps could not be exchanged, it also sets c.broken.
 func (c *conversation) exchange(ours wire.Step, failure error) (wire.Step, error) {
+	return c.exchangeBy(c.read, ours, failure)
+}
+
+// exchangeAfter is exchange for the outcome of work that waits for the peer by another route. A server listens
+// meanwhile, so that a client which hangs up does not keep its place.
+func (c *conversation) exchangeAfter(work func(context.Context) error) (wire.Step, error) {
+	if c.role == client {
+		return c.exchange(wire.Step{}, work(c.ctx))
+	}
+	ctx, cancel := context.WithCancelCause(c.ctx)
+	defer cancel(nil)
+	var theirs wire.Step
+	var err error
+	var listening sync.WaitGroup
+	listening.Go(func() {
+		if theirs, err = c.read(); err != nil {
+			cancel(err)
+		}
+	})
+	failure := work(ctx)
+	listening.Wait()
+	if err != nil && errors.Is(failure, err) {
+		failure = nil
+	}
+	return c.exchangeBy(func() (wire.Step, error) { return theirs, err }, wire.Step{}, failure)
+}
+
+func (c *conversation) exchangeBy(read func() (wire.Step, error), ours wire.Step, failure error) (wire.Step, error) {
 	if failure != nil {
 		ours = wire.Step{Failure: wire.Reason(failure.Error())}
 	}
-	theirs, err := c.roundTrip(ours)
+	theirs, err := c.roundTrip(read, ours)
 	switch {
 	case err != nil && failure != nil:
 		c.broken = fmt.Errorf("%w; then %w", failure, err)
@@ -227,14 +271,14 @@ func (c *conversation) exchange(ours wire.Step, failure error) (wire.Step, error
 	return theirs, failure
 }
 
-func (c *conversation) roundTrip(ours wire.Step) (wire.Step, error) {
+func (c *conversation) roundTrip(read func() (wire.Step, error), ours wire.Step) (wire.Step, error) {
 	if c.role == client {
 		if err := c.write(ours); err != nil {
 			return wire.Step{}, err
 		}
-		return c.read()
+		return read()
 	}
-	theirs, err := c.read()
+	theirs, err := read()
 	if err != nil {
 		return wire.Step{}, err
 	}

@@ -12,6 +12,17 @@ import (
 // the caller dial it again as an ordinary TCP server.
 var ErrPlainServer = errors.New("the server is a plain one")
 
+var (
+	// ErrNoTransport is matched by the error of a negotiation that has run out of attempts.
+	ErrNoTransport = errors.New("no transport works")
+	// ErrTooManyConns is matched by the error of a reserve, and of the client that it has refused.
+	ErrTooManyConns = errors.New("too many connections")
+	// ErrHungUp means that the peer closed or reset the socket in the middle of the handshake.
+	ErrHungUp = errors.New("the peer hung up in the handshake")
+	// ErrSaidNothing means that a client hung up before its first byte, as a health check does.
+	ErrSaidNothing = errors.New("the client hung up without a word")
+)
+
 // These say why the peer cannot share memory with this process.
 var (
 	ErrOtherHost    = errors.New("the peer is on another host")
@@ -35,12 +46,14 @@ type noTransportError []Rejection
 
 func (e noTransportError) Error() string {
 	var text strings.Builder
-	text.WriteString("no transport works")
+	text.WriteString(ErrNoTransport.Error())
 	for _, r := range e {
 		fmt.Fprintf(&text, "; not %s: %v", r.Transport, r.Err)
 	}
 	return text.String()
 }
+
+func (e noTransportError) Is(target error) bool { return target == ErrNoTransport }
 
 func (e noTransportError) Unwrap() []error {
 	causes := make([]error, len(e))

@@ -152,6 +152,9 @@ type Result struct {
 	// Socket has no deadline, and the handshake has read nothing from it beyond its own steps. It
 	// is the TLS connection if TLS is in use and the transport is TCP, and otherwise the bare socket.
 	Socket net.Conn
+	// Proxied says that something may stand between the two ends of Socket, and that the peer ignores bytes on it
+	// which no transport uses.
+	Proxied bool
 	// Plain says that the client is an ordinary TCP program. Socket then yields all that the
 	// client has sent, and the fields below are zero.
 	Plain bool

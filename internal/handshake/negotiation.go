@@ -39,6 +39,7 @@ func newNegotiation(c *conversation, backend Backend, theirs *wire.Hello) *negot
 	n := &negotiation{conversation: c, backend: backend, ours: hello, rejected: map[wire.Transport]error{}}
 	if cmp.Or(c.version, c.greeting().MaxVersion) >= wire.Version2 {
 		n.offerFeatures()
+		hello.Socket = c.describeSocket()
 	}
 	var offered []wire.Transport
 	for _, transport := range transports {
@@ -244,6 +245,7 @@ func (n *negotiation) finish(path Path, attempt End) (*Result, error) {
 	for _, better := range transports[:slices.Index(transports, path.Transport)] {
 		result.PassedOver = append(result.PassedOver, n.rejection(better))
 	}
+	result.Proxied = n.ours.Socket != "" && n.theirs.Socket != "" && n.ours.Socket != n.theirs.Socket && c.version >= wire.Version2
 	if c.config.TLS != nil {
 		result.TLS = new(c.conn.(*tls.Conn).ConnectionState())
 	}

@@ -76,6 +76,8 @@ func (in *Incoming) Run(backend Backend, reserve func() error) (*Result, error) 
 			return nil, err
 		}
 		return &Result{Socket: replay(c.socket, seen), Plain: true}, nil
+	case len(c.unread) == 0 && errors.Is(err, ErrHungUp):
+		return nil, ErrSaidNothing
 	}
 	return nil, err
 }
@@ -110,7 +112,7 @@ func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func(
 	c.permits = append(c.permits, running)
 
 	if err := reserve(); err != nil {
-		return nil, errors.Join(err, c.write(wire.Step{Failure: err.Error()}))
+		return nil, errors.Join(err, c.write(wire.Step{Failure: err.Error(), Full: errors.Is(err, ErrTooManyConns)}))
 	}
 	n := newNegotiation(c, backend, first.Hello)
 	if err := c.write(wire.Step{Hello: n.ours}); err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/verbena-rdma/verbena/internal/wire"
 )
 
-var errRefused = errors.New("the peer has no memory for the message")
+// ErrPeerOutOfMemory is the error of a lazy message that its receiver has refused.
+var ErrPeerOutOfMemory = errors.New("the peer has no memory for the message")
 
 // Outbounds holds the large messages that a connection is sending. Its methods need the send lock.
 type Outbounds struct {
@@ -169,7 +170,7 @@ func (o *Outbounds) finish(out *outbound, refused bool) {
 	switch {
 	case out.verdict == nil:
 	case refused:
-		o.settle(out, errRefused)
+		o.settle(out, ErrPeerOutOfMemory)
 	default:
 		transport.SendControl(o.peer.Link, wire.KindCommit, 0, wire.Control{ID: out.id})
 		o.settle(out, nil)

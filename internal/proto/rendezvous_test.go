@@ -197,5 +197,5 @@ func TestAMessageThatFindsNoMemoryFailsAloneIfItIsLazy(t *testing.T) {
 	refused := sender.send(true, 100_000)
 	sender.send(false, 100_000)
 	sender.finish()
-	require.ErrorIs(t, refused.verdict.Err, errRefused)
+	require.ErrorIs(t, refused.verdict.Err, ErrPeerOutOfMemory)
 }

@@ -55,7 +55,7 @@ func checkGrants(l *link) {
 	const offset = 4099
 	part := s.local.Slice(0, grantSize/2)
 	defer part.Release()
-	l.must(l.await(s.conn.Write(l.ctx, part, s.remote.Slice(offset, grantSize))))
+	l.must(l.await(s.conn.WriteRemote(l.ctx, part, s.remote.Slice(offset, grantSize))))
 	s.settle()
 	l.same(s.granted.Bytes()[offset:][:part.Len()], l.theirPayload(1, part.Len()))
 	l.meet()
@@ -63,7 +63,7 @@ func checkGrants(l *link) {
 	l.note("reading from a grant")
 	want := l.theirPayload(0, grantSize)
 	copy(want[offset:], part.Bytes())
-	l.must(l.await(s.conn.Read(l.ctx, s.local, s.remote)))
+	l.must(l.await(s.conn.ReadRemote(l.ctx, s.local, s.remote)))
 	l.same(s.local.Bytes(), want)
 	s.settle()
 
@@ -71,7 +71,7 @@ func checkGrants(l *link) {
 	l.must(s.grant.RevokeContext(l.ctx))
 	s.settle()
 	l.note("reading from a grant that was revoked")
-	l.failsWith(l.await(s.conn.Read(l.ctx, s.local, s.remote)), channel.ErrRevoked)
+	l.failsWith(l.await(s.conn.ReadRemote(l.ctx, s.local, s.remote)), channel.ErrRevoked)
 	s.settle()
 }
 

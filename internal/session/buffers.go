@@ -26,12 +26,10 @@ func (b *Buffers) Alloc(n int) (mem.Buffer, error) {
 			return block.Buffer(block.Bytes(), nil), nil
 		}
 	}
-	switch {
-	case n < 0:
-		return mem.Buffer{}, fmt.Errorf("negative size %d", n)
-	case n > wire.MaxMessage:
-		return mem.Buffer{}, fmt.Errorf("%w: %d bytes is over the limit of %d", proto.ErrTooLarge, n, wire.MaxMessage)
-	case b.closed.Load():
+	if err := CheckSize(n); err != nil {
+		return mem.Buffer{}, err
+	}
+	if b.closed.Load() {
 		return mem.Buffer{}, net.ErrClosed
 	}
 	block, err := b.memory.Alloc(n)
@@ -42,6 +40,17 @@ func (b *Buffers) Alloc(n int) (mem.Buffer, error) {
 		b.cache.Adopt(block)
 	}
 	return block.Buffer(block.Bytes(), nil), nil
+}
+
+// CheckSize refuses a size that no message can have.
+func CheckSize(n int) error {
+	switch {
+	case n < 0:
+		return fmt.Errorf("negative size %d", n)
+	case n > wire.MaxMessage:
+		return fmt.Errorf("%w: %d bytes is over the limit of %d", proto.ErrTooLarge, n, wire.MaxMessage)
+	}
+	return nil
 }
 
 // Idle counts the blocks that their pool takes to be in use, but that only wait here.

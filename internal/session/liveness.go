@@ -58,7 +58,7 @@ func (s *Session) Tick(limit int, timeout time.Duration) {
 		link.Abort(transport.Silence, late("the peer has not answered"))
 	case l.stalled > limit+1:
 		s.Abort(late("a large message has made no progress"))
-	case l.silent == limit/2+1:
+	case l.silent == limit/4+1: // early, since only what is left of the timeout covers a pause of the peer
 		s.Receiver.inbox.Shrink()
 		s.Buffers.cache.Drop()
 		link.Shrink()

@@ -273,6 +273,13 @@ func (s *Sender) mark() transport.Ticket {
 	return f.Ticket
 }
 
+// Window is the peer's credit window.
+func (s *Sender) Window() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.credit.Window()
+}
+
 // Settled reports whether the peer's application has said that it received every message.
 func (s *Sender) Settled() bool {
 	s.mu.Lock()

@@ -14,3 +14,7 @@ func detach(conn net.Conn) (*Socket, error) {
 func pair() (int, *net.UnixConn, error) { return -1, nil, errors.ErrUnsupported }
 
 func closeFD(int) error { return errors.ErrUnsupported }
+
+func sendByte(int) {}
+
+func discardBytes(int) bool { return false }

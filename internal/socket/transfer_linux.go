@@ -63,3 +63,12 @@ func Peek(fd int, p []byte) (n int, hasFiles bool, errno syscall.Errno) {
 	count, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), noWait|unix.MSG_PEEK)
 	return int(count), message.Flags&unix.MSG_CTRUNC != 0, errno
 }
+
+// sendByte drops its error: a socket that is full needs no more, and one that has failed is readable.
+func sendByte(fd int) { _, _ = Send(fd, []byte{0}) }
+
+// discardBytes reads what has arrived, and reports whether the socket is still open.
+func discardBytes(fd int) (open bool) {
+	n, errno := Receive(fd, make([]byte, 256))
+	return errno == unix.EAGAIN || errno == 0 && n > 0
+}

@@ -94,16 +94,19 @@ func ParseGreeting(data []byte, magic string) (Greeting, error) {
 	}, nil
 }
 
+// ErrMismatch is matched by the errors of Agree.
+var ErrMismatch = errors.New("the two ends do not match")
+
 // Agree returns the newest version that a client and a server both speak, or says why they cannot
 // go on.
 func Agree(client, server Greeting) (Version, error) {
 	version := min(client.MaxVersion, server.MaxVersion)
 	if version < max(client.MinVersion, server.MinVersion) {
-		return 0, fmt.Errorf("no common protocol version: the client speaks %d to %d and the server %d to %d",
-			client.MinVersion, client.MaxVersion, server.MinVersion, server.MaxVersion)
+		return 0, fmt.Errorf("%w: no common protocol version: the client speaks %d to %d and the server %d to %d",
+			ErrMismatch, client.MinVersion, client.MaxVersion, server.MinVersion, server.MaxVersion)
 	}
 	if err := compareModes(client.Mode, server.Mode); err != nil {
-		return 0, err
+		return 0, fmt.Errorf("%w: %w", ErrMismatch, err)
 	}
 	return version, nil
 }

@@ -79,6 +79,9 @@ type Hello struct {
 	Meeting []byte `json:"meeting,omitempty"`
 	// Folder says that the sender has a folder for such sockets.
 	Folder bool `json:"folder,omitempty"`
+	// Socket is the client's address and the server's, as the sender sees them. If both hellos have one and
+	// they differ, a proxy may be between, and each side writes a byte now and then to a socket that would be idle.
+	Socket string `json:"socket,omitempty"`
 	// Declines says why the sender does not offer a transport.
 	Declines map[Transport]string `json:"declines,omitempty"`
 	// Candidates are the sender's RDMA addresses. From version 2 on, ReadStep leaves a zero

@@ -32,6 +32,8 @@ type Step struct {
 	Join     *Join     `json:"join,omitempty"`
 	// Failure says why the sender could not do its part of this step.
 	Failure string `json:"failure,omitempty"`
+	// Full, beside a Failure in place of a server's hello, says that it is at its limit of connections.
+	Full bool `json:"full,omitempty"`
 }
 
 // A Proposal names the next attempt, from version 2 on. The server checks it against the hellos.

@@ -49,12 +49,12 @@ func useGrant(ctx context.Context, p *peer) {
 
 	copied := bufferOf(ctx, c, make([]byte, grantSize))
 	defer copied.Release()
-	must(must(c.Read(ctx, copied, remote)).Wait(ctx))
+	must(must(c.Read(ctx, copied, remote)).Wait(ctx)) //nolint:staticcheck // the first release has no other name
 	requireBytes("a read", copied.Bytes(), grantedContents(counterAtFirst))
 
 	source := bufferOf(ctx, c, overwrite())
 	defer source.Release()
-	must(must(c.Write(ctx, source, remote.Slice(writeFrom, writeTo))).Wait(ctx))
+	must(must(c.Write(ctx, source, remote.Slice(writeFrom, writeTo))).Wait(ctx)) //nolint:staticcheck // the first release has no other name
 
 	found := must(must(c.FetchAdd(ctx, remote, counterStep)).Wait(ctx)).Value
 	require(found == counterAtFirst, "fetch-and-add found %d", found)
@@ -63,7 +63,7 @@ func useGrant(ctx context.Context, p *peer) {
 
 	signal(ctx, c, "used")
 	await(ctx, c, "revoked")
-	_, err := c.Write(ctx, source, remote)
+	_, err := c.Write(ctx, source, remote) //nolint:staticcheck // the first release has no other name
 	requireError(err, channel.ErrRevoked)
 	check(c.Close())
 }

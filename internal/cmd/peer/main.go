@@ -5,7 +5,7 @@
 // The command starts the other build as its server, plays the client of each scenario against it on
 // loopback, and fails unless both sides saw exactly what they expected.
 //
-// scripts/test-released compiles this folder against the first release as well as against this
+// dev/test-released compiles this folder against the first release as well as against this
 // tree. It may therefore import only the standard library and what that release exported.
 package main
 

@@ -129,11 +129,11 @@ func (s *session) transfer(c *channel.Conn, remote channel.Remote, model []byte)
 		return err
 	}
 	defer local.Release()
-	post := c.Read
+	post := c.ReadRemote
 	if s.random.IntN(2) == 0 {
 		fill(model, s.random.Int())
 		copy(local.Bytes(), model)
-		post = c.Write
+		post = c.WriteRemote
 	}
 	future, err := post(context.Background(), local, remote)
 	if err != nil {

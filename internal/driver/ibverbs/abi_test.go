@@ -105,7 +105,7 @@ var (
 	constantLine = regexp.MustCompile(`(?m)^\t(VB_\w+) =`)
 	structBlock  = regexp.MustCompile(`(?ms)^(struct vb_\w+) \{ // (start of |end of )?([^\n]+)\n(.*?)\n\};`)
 	fieldName    = regexp.MustCompile(`(\w+)(\[\d+\])?;$`)
-	// The native flush came with rdma-core 45. Stage core65 of scripts/test-rdma checks these.
+	// The native flush came with rdma-core 45. Stage core65 of dev/test-rdma checks these.
 	aboutFlush = regexp.MustCompile(`wr_flush|_FLUSH(_GLOBAL|_PERSISTENT|_RANGE)?\b`)
 )
 

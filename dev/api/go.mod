@@ -1,4 +1,4 @@
-module github.com/verbena-rdma/verbena/api
+module github.com/verbena-rdma/verbena/dev/api
 
 go 1.26.0
 

@@ -3,4 +3,4 @@
 .PHONY: memcheck
 
 memcheck:
-	@scripts/memcheck
+	@dev/memcheck

@@ -4,4 +4,4 @@
 .PHONY: test-released
 
 test-released:
-	@GO=$(GO) scripts/test-released $(TRANSPORTS)
+	@GO=$(GO) dev/test-released $(TRANSPORTS)

@@ -12,7 +12,7 @@
 
 BENCH ?= .
 LIBRARY = .
-TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE)) -guest scripts/rxe-vm -simnic scripts/simnic
+TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE)) -guest dev/rxe-vm -simnic dev/simnic
 
 .PHONY: bench bench-quick bench-counts bench-job bench-go bench-chart bench-runner
 
@@ -25,7 +25,7 @@ bench-quick: bench-runner
 
 bench-counts: bench-runner
 	@mkdir -p build/counts
-	@build/targets -counts -simnic scripts/simnic -runs $(or $(RUNS),1) -profiles build/counts
+	@build/targets -counts -simnic dev/simnic -runs $(or $(RUNS),1) -profiles build/counts
 
 bench-job: WORK ?= one-way
 bench-job: SIZE ?= 64
@@ -35,7 +35,7 @@ bench-job: TIME ?= 3s
 bench-job: HOLLOW = $(if $(filter rdma,$(TRANSPORT)),true,false)
 bench-job: bench-runner
 	@[ $(SIZE) -le 256 ] || export SIMNIC_COPY=512; \
-	scripts/simnic $(UNDER) build/targets -duration $(TIME) $(if $(UNDER),,-profiles build) -job \
+	dev/simnic $(UNDER) build/targets -duration $(TIME) $(if $(UNDER),,-profiles build) -job \
 		'{"work":"$(WORK)","size":$(SIZE),"conns":$(CONNS),"hollow":$(HOLLOW),"settings":{"transport":"$(TRANSPORT)"}}'
 
 bench-go:
@@ -47,11 +47,11 @@ bench-chart: bench-runner
 # Only lockstep is built against LIBRARY. It has no DWARF, which valgrind takes seconds to read.
 bench-runner:
 	@for tool in ucx_perftest ib_send_bw ibv_rc_pingpong valgrind; do \
-		command -v $$tool >/dev/null || scripts/apt-need ucx-utils perftest ibverbs-utils valgrind || exit; \
+		command -v $$tool >/dev/null || dev/apt-need ucx-utils perftest ibverbs-utils valgrind || exit; \
 	done
 	@$(GO) build -C benchmarks/targets -o $(CURDIR)/build/targets .
 	@cp benchmarks/targets/go.mod build/lockstep.mod && cp benchmarks/targets/go.sum build/lockstep.sum
 	@$(GO) mod edit -replace github.com/verbena-rdma/verbena=$(abspath $(LIBRARY)) build/lockstep.mod
 	@$(GO) build -C benchmarks/targets -mod=mod -modfile $(CURDIR)/build/lockstep.mod -ldflags=-w -o $(CURDIR)/build/lockstep ./lockstep
 	@$(GO) build -o build/pingpong ./examples/pingpong
-	@scripts/simnic true
+	@dev/simnic true

@@ -25,4 +25,4 @@ test-arm64-quick: qemu-arm64
 	@$(arm64_test) -run '$(ARM64_SOFT_RING)' ./internal/driver/soft
 
 qemu-arm64:
-	@command -v $(QEMU_ARM64) >/dev/null || scripts/apt-need qemu-user
+	@command -v $(QEMU_ARM64) >/dev/null || dev/apt-need qemu-user

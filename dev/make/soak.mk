@@ -7,7 +7,7 @@
 SOAK_TRANSPORT = $(or $(TRANSPORT),shm)
 SOAK_PROGRAM = build/soak-$(SOAK_TRANSPORT)
 # The soak finds its own stalls, so the guest has no time limit.
-SOAK_GUEST = $(if $(filter rdma,$(SOAK_TRANSPORT)),$(if $(wildcard /sys/class/infiniband_verbs/uverbs*),,RXE_TIMEOUT=$${RXE_TIMEOUT:-0} scripts/rxe-vm))
+SOAK_GUEST = $(if $(filter rdma,$(SOAK_TRANSPORT)),$(if $(wildcard /sys/class/infiniband_verbs/uverbs*),,RXE_TIMEOUT=$${RXE_TIMEOUT:-0} dev/rxe-vm))
 
 .PHONY: soak
 

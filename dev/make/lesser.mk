@@ -24,5 +24,5 @@ test-lesser: export TEST_TIMEOUT = 10m
 test-lesser:
 	@set -e; for one_end in 0 1; do \
 		export VERBENA_TEST_ONE_END=$$one_end; \
-		scripts/test-rdma -s tests -s faults channel rpc; \
+		dev/test-rdma -s tests -s faults channel rpc; \
 	done
