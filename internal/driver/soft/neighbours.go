@@ -94,6 +94,9 @@ func (d *Device) neighbour(gid driver.GID) (*link, error) {
 	if l := d.acquireRing(gid, nil); l != nil {
 		return l, nil
 	}
+	if d.sleepers > 0 {
+		defer d.askForDoorbells() // of the new rings, which no poll may be about to visit
+	}
 	w := d.newRingWire(gid, usedByDialler)
 	w.link.users++
 	memfd, err := w.build()

@@ -232,6 +232,11 @@ func (d *Device) sendAcks() (more bool) {
 // addSleeper notes a CQ that nobody may poll until its channel is readable.
 func (d *Device) addSleeper() {
 	d.sleepers++
+	d.askForDoorbells()
+}
+
+// askForDoorbells leaves no hot link with work that would not make a channel readable.
+func (d *Device) askForDoorbells() {
 	pending := d.owing && d.sendAcks()
 	for _, l := range d.hot {
 		if l.hot && (l.wire.doze() && !d.deaf || l.hasOutput() && !l.full) {

@@ -33,3 +33,19 @@ func TestASleeperAnswersOnOneRingWhatArrivedOnTheOther(t *testing.T) {
 		a.expect(9, driver.StatusSuccess)
 	}
 }
+
+// The peer dials in the middle of our Modify, after that has caught up with what had arrived.
+func TestASleeperIsWokenByARingThatCameWhileItWasDialling(t *testing.T) {
+	a, b := newNode(t, Options{}), newNode(t, Options{})
+	qa, qb := a.newQP(driver.RC), b.newQP(driver.RC)
+	settle(b)
+	b.NoError(b.cq.Arm(false))
+	a.connect(qa, b.dev.gid, qb.Num())
+	b.dev.mu.Lock()
+	_, err := b.dev.neighbour(a.dev.gid)
+	b.dev.unlock()
+	b.NoError(err)
+	b.False(readable(b.channel.FD(), 0))
+	a.post(qa, text(1, "wake up"))
+	b.True(readable(b.channel.FD(), 0))
+}
