@@ -82,6 +82,9 @@ func (c *Conn) transfer(ctx context.Context, op driver.Op, local buffer.Buffer, 
 
 // Finish waits for the transfer, and consumes its future. If ctx ends first it cancels the transfer, so
 // whatever it returns, the transfer has ended.
+//
+// So with a peer that does not answer, it returns up to Config.Linger after ctx has ended. For a shorter
+// bound, call Await and then Cancel.
 func (t Transfer) Finish(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = t.Cancel(context.Background()) })() // the connection reports being cut off
 	_, err := t.Wait(context.Background())

@@ -101,8 +101,8 @@ type Config struct {
 	// Data on the other transports is not encrypted. An empty ServerName is taken from the
 	// address dialled.
 	TLS *tls.Config
-	// ServerTLS replaces TLS for the endpoint's listeners, and ClientTLS for its dials. If only one of the
-	// three is set, the other role has no TLS.
+	// ServerTLS replaces TLS for the endpoint's listeners, and ClientTLS for its dials. A role that has
+	// neither its own nor TLS is not secured.
 	ServerTLS, ClientTLS *tls.Config
 	// PlainTCP lets stream listeners also serve ordinary TCP clients, and DialContext also reach
 	// ordinary TCP servers. A client that waits for its server to speak first is accepted 250 ms

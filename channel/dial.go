@@ -35,8 +35,8 @@ func (ep *Endpoint) Dial(ctx context.Context, address string) (*Conn, error) {
 }
 
 // DialContext connects to a stream listener. The network is "tcp", "tcp4", "tcp6" or "unix", and is that
-// of the handshake. It has the name and the form of http.Transport's field, and is otherwise DialStream. The result is a *Stream, unless
-// Config.PlainTCP led to a plain server.
+// of the handshake. It has the name and the form of http.Transport's field, and is otherwise DialStream.
+// The result is a *Stream, unless Config.PlainTCP led to a plain server.
 func (ep *Endpoint) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	return Dialer{Endpoint: ep}.DialContext(ctx, network, address)
 }

@@ -152,8 +152,8 @@ func (ep *Endpoint) shut() error {
 	return errors.Join(ep.failures.join(), err)
 }
 
-// Shutdown closes the listeners, as a stream listener's Close does, and refuses new dials, waits until Close has been called on each
-// connection, and then closes the endpoint. If ctx ends first, it cuts off the
+// Shutdown closes the listeners, as a stream listener's Close does, and refuses new dials. It waits until
+// Close has been called on each connection, and then closes the endpoint. If ctx ends first, it cuts off the
 // connections that remain and returns the context's error.
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	var settling sync.WaitGroup

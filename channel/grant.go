@@ -35,9 +35,9 @@ type Grant struct {
 // Grant lets the peer reach the bytes of b, however many, and none beside them. The grant keeps the memory
 // from being reused, and b stays the caller's. Pass the grant's Token to the peer in a message.
 //
-// Beyond MaxGrants the error matches ErrTooManyGrants. If the memory has to be pinned and cannot be, the error is a *device.MemlockError. A peer of the first
-// release can be granted only writable memory, up to 2 GiB, on a device with memory windows; otherwise the
-// error matches errors.ErrUnsupported.
+// Beyond MaxGrants the error matches ErrTooManyGrants. If the memory has to be pinned and cannot be, the error
+// is a *device.MemlockError. A peer of the first release can be granted only writable memory, up to 2 GiB, on
+// a device with memory windows; otherwise the error matches errors.ErrUnsupported.
 func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
 	view := mem.Buffer(b).Share("Grant")
 	defer view.Block.Unref()
@@ -48,14 +48,15 @@ func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Gran
 	return &Grant{c, g}, nil
 }
 
-// SendGrant is Grant, and then sends the token as a message of its own, for the peer's RecvGrant.
+// SendGrant is Grant, and then sends the token as a message of its own, for the peer's RecvGrant. If that
+// fails, the grant is revoked in the background, which takes up to Config.Linger.
 func (c *Conn) SendGrant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
 	g, err := c.Grant(ctx, b, rights)
 	if err != nil {
 		return nil, err
 	}
 	if err := c.SendBytes(ctx, g.Token()); err != nil {
-		_ = g.Revoke() // it can only fail by ending the connection, which later calls report
+		go g.Revoke() //nolint:errcheck // it can only fail by ending the connection, which later calls report
 		return nil, err
 	}
 	return g, nil
@@ -112,7 +113,8 @@ func (r Remote) Err() error {
 func (r Remote) Len() int { return r.part.Size }
 
 // Slice returns the part of the range from one offset up to another. Unlike a Buffer's, the result needs
-// no release. It does not panic: an operation on a part that lies outside the grant fails, and the connection stays usable.
+// no release. It does not panic: an operation on a part that lies outside the grant fails, and the connection
+// stays usable.
 func (r Remote) Slice(from, to int) Remote {
 	if from < 0 || from > to || to > r.part.Size {
 		r.part.Size = -1

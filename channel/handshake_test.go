@@ -188,13 +188,15 @@ func fakeServer(t *testing.T, script func(net.Conn)) string {
 	socket, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	done := async(func() error {
-		conn, err := socket.Accept()
-		if err != nil {
-			return err
+		for { // a client dials again if it is hung up on
+			conn, err := socket.Accept()
+			if err != nil {
+				return err
+			}
+			script(conn)
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
 		}
-		script(conn)
-		_, _ = io.Copy(io.Discard, conn)
-		return conn.Close()
 	})
 	t.Cleanup(func() { _, _ = socket.Close(), <-done })
 	return socket.Addr().String()

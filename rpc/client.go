@@ -136,7 +136,8 @@ func (c *Client) Stats() ClientStats {
 }
 
 // Close fails the calls and streams in flight with an error that matches net.ErrClosed, which cancels
-// their handlers, and waits until the connection is closed, as channel.Conn.Close does. It returns nil, and is safe to call twice.
+// their handlers, and waits until the connection is closed, as channel.Conn.Close does. It returns nil,
+// and is safe to call twice.
 func (c *Client) Close() error {
 	c.connector.close()
 	return nil

@@ -152,8 +152,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 // Close closes the listeners and connections, and ends the handlers' contexts. It does not wait
 // for handlers, so one may call it; a Shutdown afterwards does wait. A client that does not answer holds it
-// up for its endpoint's Config.Linger. It returns nil, and is safe to
-// call twice.
+// up for its endpoint's Config.Linger. It returns nil, and is safe to call twice.
 func (s *Server) Close() error {
 	s.close()
 	return nil

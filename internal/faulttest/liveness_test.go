@@ -1,10 +1,11 @@
 //go:build linux
 
-//verbena:rdma TestAKilledPeer|TestAPeerThatStopsReading
+//verbena:rdma TestAKilledPeer|TestAPauseOf|TestAProxys|TestAPeerThatStopsReading
 
 package faulttest
 
 import (
+	"errors"
 	"slices"
 	"syscall"
 	"testing"
@@ -38,7 +39,7 @@ func TestAKilledPeerIsNoticedAtOnce(t *testing.T) {
 	})
 }
 
-func TestAFrozenPeerOfTheBuiltInDeviceTimesOut(t *testing.T) {
+func TestAFrozenPeerWithoutANICTimesOut(t *testing.T) {
 	eachAtOnce(t, processMedia, func(t *testing.T, m medium) {
 		server, address := startEchoServer(t, m.transport)
 		c, err := m.open(t, setup{Config: channel.Config{PeerTimeout: time.Second}}).Dial(bounded(t), address)
@@ -78,13 +79,77 @@ func TestALongFrameOnASlowLinkIsProgressAtBothEnds(t *testing.T) {
 	each(t, nativeMedia[1:], func(t *testing.T, m medium) {
 		watchful := setup{Config: channel.Config{PeerTimeout: time.Second, Window: 2 * size}}
 		a, b, ctx := m.open(t, watchful), m.open(t, watchful), bounded(t)
-		client, err := a.Dial(ctx, startProxy(t, b.address(), func(_, n int) { time.Sleep(time.Duration(n) * time.Second / perSecond) }))
+		client, err := a.Dial(ctx, startProxy(t, b.address(), limitRate(perSecond)))
 		require.NoError(t, err)
 		server, err := b.listener.Accept(ctx)
 		require.NoError(t, err)
 		require.NoError(t, send(ctx, client, 1, size))
 		require.NoError(t, receive(ctx, server, 1, size))
 		require.NoError(t, client.Close())
+	})
+}
+
+// The message is longer than the credit window, and takes three timeouts to arrive.
+func TestALargeMessageOnASlowLinkArrives(t *testing.T) {
+	const size, perSecond = 2 << 20, 300 << 10
+	eachAtOnce(t, []medium{nativeMedia[1], softMedia[1]}, func(t *testing.T, m medium) {
+		watchful := setup{Config: channel.Config{PeerTimeout: 2 * time.Second}}
+		a, b, ctx := m.open(t, watchful), m.open(t, watchful), bounded(t)
+		client, err := a.Dial(ctx, startProxy(t, b.address(), limitRate(perSecond)))
+		require.NoError(t, err)
+		server, err := b.listener.Accept(ctx)
+		require.NoError(t, err)
+		sent := async(func() error { return send(ctx, client, 1, size) })
+		require.NoError(t, receive(ctx, server, 1, size))
+		require.NoError(t, errors.Join(<-sent, client.Close()))
+	})
+}
+
+func TestAPauseOfThreeFifthsOfTheTimeoutEndsNoIdleConnection(t *testing.T) {
+	const timeout, count = 5 * time.Second, 40
+	eachAtOnce(t, userMedia(), func(t *testing.T, m medium) {
+		server := startPeer(t, nil, nil, "owner", m, "127.0.0.1:0")
+		a, address := m.open(t, setup{Config: channel.Config{PeerTimeout: timeout}}), server.line(t)
+		var conns []*channel.Conn
+		for range count {
+			c, err := a.Dial(bounded(t), address)
+			require.NoError(t, err)
+			conns = append(conns, c)
+			time.Sleep(timeout / 2 / count) // so the pause finds them at every point between two heartbeats
+		}
+		server.freeze(t)
+		time.Sleep(timeout * 3 / 5)
+		require.NoError(t, server.Process.Signal(syscall.SIGCONT))
+		for _, c := range conns {
+			require.NoError(t, errors.Join(send(bounded(t), c, 1, 100), c.Close()))
+		}
+		require.Zero(t, a.Stats().ConnsFailed)
+	})
+}
+
+func TestAProxysIdleTimeoutEndsNoConnection(t *testing.T) {
+	const timeout, idleLimit = 2 * time.Second, 3 * time.Second
+	eachAtOnce(t, anyMedia(), func(t *testing.T, m medium) {
+		watchful := setup{Config: channel.Config{PeerTimeout: timeout}}
+		a, b := m.open(t, watchful), m.open(t, watchful)
+		proxy := startImpatientProxy(t, b.address(), idleLimit, atFullRate)
+		var clients, servers [2]*channel.Conn
+		for i := range clients {
+			var err error
+			clients[i], err = a.Dial(bounded(t), proxy)
+			require.NoError(t, err)
+			servers[i], err = b.listener.Accept(bounded(t))
+			require.NoError(t, err)
+		}
+		for range 50 {
+			once(100).exchange(t, clients[0], servers[0])
+			time.Sleep(idleLimit * 3 / 2 / 50)
+		}
+		requireWorking(t, clients[1], servers[1])
+
+		// The bytes that keep the proxy awake do not hide the socket's end.
+		clients[1].Abort()
+		require.ErrorIs(t, ending(t, servers[1]), syscall.ECONNRESET)
 	})
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/channel"
 	"github.com/verbena-rdma/verbena/internal/noise"
 )
@@ -31,12 +32,20 @@ const peerVariable = "VERBENA_TEST_PEER"
 // goTCP is the control for streams: package net without Verbena.
 var goTCP = medium{name: "go"}
 
-// streamMedia are those that a stream is promised to behave as TCP on.
-func streamMedia() []medium {
+// userMedia are the three transports as users have them, with the played NIC where there is no real one.
+func userMedia() []medium {
 	if realRDMA {
 		return []medium{realCard}
 	}
-	return slices.Concat([]medium{goTCP}, nativeMedia, []medium{simulatedCard})
+	return slices.Concat(nativeMedia, []medium{simulatedCard})
+}
+
+// streamMedia are those that a stream is promised to behave as TCP on, and TCP itself.
+func streamMedia() []medium {
+	if realRDMA {
+		return userMedia()
+	}
+	return slices.Concat([]medium{goTCP}, userMedia())
 }
 
 // patient has every wait of the library's own outlast the test.
@@ -139,6 +148,9 @@ func playPeer(role, mediumName, address string) error {
 		if err != nil {
 			return err
 		}
+		if role == "owner" {
+			return playOwner(ep, address)
+		}
 		n = network{dial: ep.DialContext, listen: ep.ListenStreamOn}
 	}
 	if role == "http" {
@@ -167,6 +179,43 @@ func serveHTTP(n network, address string) error {
 	return http.Serve(ln, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 }
 
+// ownedSize is the length of the grant that the role "owner" sends.
+const ownedSize = 1 << 20
+
+// playOwner prints an address for messages and one for streams. It sends a grant on each connection for
+// messages, and discards all that it receives.
+func playOwner(ep *channel.Endpoint, address string) error {
+	ctx := context.Background()
+	ln, listenErr := ep.Listen(address)
+	streams, streamErr := ep.ListenStream(address)
+	owned, allocErr := ep.Alloc(ownedSize)
+	if err := errors.Join(listenErr, streamErr, allocErr); err != nil {
+		return err
+	}
+	fmt.Printf("%v\n%v\n", ln.Addr(), streams.Addr())
+	go func() {
+		for c, err := streams.Accept(); err == nil; c, err = streams.Accept() {
+			go func() { _, _ = io.Copy(io.Discard, c) }()
+		}
+	}()
+	for {
+		c, err := ln.Accept(ctx)
+		if err != nil {
+			return err
+		}
+		go func() {
+			defer c.Close()
+			_, err := c.SendGrant(ctx, owned, channel.AllowRead|channel.AllowWrite|channel.AllowAtomic)
+			for err == nil {
+				var m buffer.Buffer
+				if m, err = c.Recv(ctx); err == nil {
+					m.Release()
+				}
+			}
+		}()
+	}
+}
+
 // hideProcVariable has a guest cover /proc before it starts. It needs a mount namespace of its own.
 const hideProcVariable = "VERBENA_TEST_HIDE_PROC"
 
@@ -190,56 +239,4 @@ func playGuest(path string) error {
 	fmt.Println(strconv.Quote(c.Choice().String()))
 	echo(c)
 	return nil
-}
-
-// A throttle passes bytes on through a loopback proxy. It is given each piece from the client before that
-// goes to the server, with the count of those before it.
-type throttle func(passed, n int)
-
-// startProxy returns the address of a proxy to target, which lasts as long as the test.
-func startProxy(t *testing.T, target string, wait throttle) string {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	ctx := t.Context()
-	var relays []<-chan error
-	accepting := async(func() error {
-		for {
-			client, err := ln.Accept()
-			if err != nil {
-				return err
-			}
-			server, err := net.Dial("tcp", target)
-			if err != nil {
-				return errors.Join(err, client.Close())
-			}
-			context.AfterFunc(ctx, func() { _, _ = client.Close(), server.Close() })
-			relays = append(relays,
-				async(func() error { return relay(server, client, wait) }),
-				async(func() error { return relay(client, server, func(int, int) {}) }))
-		}
-	})
-	t.Cleanup(func() {
-		_, _ = ln.Close(), <-accepting
-		for _, done := range relays {
-			<-done
-		}
-	})
-	return ln.Addr().String()
-}
-
-func relay(to, from net.Conn, wait throttle) error {
-	piece := make([]byte, 8<<10)
-	for passed := 0; ; {
-		n, err := from.Read(piece)
-		if errors.Is(err, io.EOF) {
-			return to.(*net.TCPConn).CloseWrite()
-		} else if err != nil {
-			return errors.Join(err, to.Close())
-		}
-		wait(passed, n)
-		if _, err := to.Write(piece[:n]); err != nil {
-			return errors.Join(err, from.Close())
-		}
-		passed += n
-	}
 }

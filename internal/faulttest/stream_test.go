@@ -119,7 +119,7 @@ func TestCloseOnASlowLinkDeliversEverything(t *testing.T) {
 	}{"go": {goTCP, brief}, "tcp": {nativeMedia[1], brief}, "framed tcp": {nativeMedia[1], opaque}, "soft tcp": {softMedia[1], brief}} {
 		defer inBackground(t, name, func(t *testing.T) {
 			ln := c.network(t, c.setup).listenAt(t, "tcp", "127.0.0.1:0")
-			proxy := startProxy(t, ln.Addr().String(), func(_, n int) { time.Sleep(time.Duration(n) * time.Second / perSecond) })
+			proxy := startProxy(t, ln.Addr().String(), limitRate(perSecond))
 			client := c.network(t, c.setup).dialTo(t, "tcp", proxy)
 			written := async(func() error {
 				_, err := client.Write(noise.Bytes(1, size))

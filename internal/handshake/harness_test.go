@@ -214,6 +214,7 @@ func (c *scriptedConn) Read(p []byte) (int, error)  { return c.script.Read(p) }
 func (c *scriptedConn) Close() error                { return nil }
 func (c *scriptedConn) SetDeadline(time.Time) error { return nil }
 func (c *scriptedConn) LocalAddr() net.Addr         { return nil }
+func (c *scriptedConn) RemoteAddr() net.Addr        { return nil }
 
 func (c *scriptedConn) Write(p []byte) (int, error) {
 	c.written = append(c.written, p...)

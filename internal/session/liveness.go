@@ -18,7 +18,7 @@ type liveness struct {
 }
 
 // Tick is the janitor's visit, of which limit make up timeout. A heartbeat takes none of the credit window and is
-// answered by the peer's device, so a peer that merely stops reading stays alive. It also tells that
+// answered by the peer's NIC or poller, so a peer that merely stops reading stays alive. It also tells that
 // peer about us.
 func (s *Session) Tick(limit int, timeout time.Duration) {
 	s.lock()

@@ -1,0 +1,217 @@
+//go:build linux
+
+//verbena:rdma TestAListeningSocket
+
+package faulttest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/verbena-rdma/verbena/channel"
+)
+
+// handOver passes one listening socket from each server to the next, while clients make requests without pause.
+// A server is stopped once its successor has started and another request has been answered. No request may fail.
+func handOver(t *testing.T, start func(net.Listener) (stop func()), request func(address string) error) {
+	const clients = 8
+	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
+	require.NoError(t, err)
+	file, err := socket.File()
+	require.NoError(t, errors.Join(err, socket.Close()))
+	defer file.Close()
+	next := func() (stop func()) {
+		inherited, err := net.FileListener(file)
+		require.NoError(t, err)
+		return start(inherited)
+	}
+
+	stop := next()
+	defer func() { stop() }()
+	var requesting sync.WaitGroup
+	defer requesting.Wait()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan struct{})
+	for range clients {
+		requesting.Go(func() {
+			for ctx.Err() == nil {
+				assert.NoError(t, request(socket.Addr().String()))
+				select {
+				case ended <- struct{}{}:
+				default:
+				}
+			}
+		})
+	}
+	for range rounds(30, 300) {
+		await(t, ended)
+		stopOld := stop
+		stop = next()
+		stopOld()
+	}
+}
+
+func TestAListeningSocketPassesBetweenStreamServers(t *testing.T) {
+	each(t, streamMedia(), func(t *testing.T, m medium) {
+		clients, servers := m.network(t, setup{}), m.network(t, setup{})
+		handOver(t, func(socket net.Listener) func() {
+			ln, err := servers.listen(socket)
+			require.NoError(t, err)
+			var serving sync.WaitGroup
+			serving.Go(func() {
+				for c, err := ln.Accept(); err == nil; c, err = ln.Accept() {
+					serving.Go(func() {
+						_, err := io.CopyN(struct{ io.Writer }{c}, c, 1)
+						assert.NoError(t, errors.Join(err, c.Close()))
+					})
+				}
+			})
+			return func() {
+				assert.NoError(t, ln.Close())
+				serving.Wait()
+			}
+		}, func(address string) error {
+			c, err := clients.dial(bounded(t), "tcp", address)
+			if err != nil {
+				return err
+			}
+			_, writeErr := c.Write([]byte{1})
+			_, readErr := io.ReadFull(c, make([]byte, 1))
+			return errors.Join(writeErr, readErr, c.Close())
+		})
+	})
+}
+
+func TestAListeningSocketPassesBetweenMessageServers(t *testing.T) {
+	each(t, userMedia(), func(t *testing.T, m medium) {
+		clients, servers, ctx := m.open(t, setup{}), m.open(t, setup{}), bounded(t)
+		handOver(t, func(socket net.Listener) func() {
+			ln, err := servers.ListenOn(socket)
+			require.NoError(t, err)
+			var serving sync.WaitGroup
+			serving.Go(func() {
+				for c, err := ln.Accept(ctx); err == nil; c, err = ln.Accept(ctx) {
+					serving.Go(func() { echo(c) })
+				}
+			})
+			return func() {
+				assert.NoError(t, ln.Shutdown(ctx))
+				serving.Wait()
+			}
+		}, func(address string) error {
+			c, err := clients.Dial(ctx, address)
+			if err != nil {
+				return err
+			}
+			return errors.Join(once(1).echoed(ctx, c), c.Close())
+		})
+	})
+}
+
+func TestADialThatIsHungUpOnAtAnyStepTriesAgain(t *testing.T) {
+	each(t, userMedia(), func(t *testing.T, m medium) {
+		b := m.open(t, setup{})
+		for writes, cut := 0, true; cut; writes++ {
+			var first *hangingUp
+			config := channel.Config{NetDial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				c, err := new(net.Dialer).DialContext(ctx, network, address)
+				if err == nil && first == nil {
+					first = &hangingUp{Conn: c, writesLeft: writes}
+					return first, nil
+				}
+				return c, err
+			}}
+			client, server := connect(t, m.open(t, setup{Config: config}), b)
+			cut = first.hungUp.Load()
+			require.True(t, cut || writes > 1)
+			first.spared.Store(true)
+			requireWorking(t, client, server)
+		}
+	})
+}
+
+// A hangingUp is a connection that both ends find closed when its client has written a number of times.
+type hangingUp struct {
+	net.Conn
+	writesLeft     int
+	hungUp, spared atomic.Bool
+}
+
+func (c *hangingUp) Write(p []byte) (int, error) {
+	if c.writesLeft--; c.writesLeft < 0 && !c.spared.Load() {
+		c.hungUp.Store(true)
+		_ = c.Conn.(*net.TCPConn).CloseWrite() // the write then fails
+	}
+	return c.Conn.Write(p)
+}
+
+func TestHealthChecksAreNeitherLoggedNorCounted(t *testing.T) {
+	each(t, userMedia(), func(t *testing.T, m medium) {
+		logger := slog.New(slog.NewTextHandler(writerFunc(func(line []byte) { t.Errorf("logged %s", line) }), &slog.HandlerOptions{Level: slog.LevelWarn}))
+		b := m.open(t, setup{Config: channel.Config{Logger: logger}})
+		for i := range 200 {
+			c, err := net.Dial("tcp", b.address())
+			require.NoError(t, err)
+			if i%2 == 0 {
+				require.NoError(t, c.(*net.TCPConn).SetLinger(0)) // a reset, as the kubelet and HAProxy send
+			}
+			require.NoError(t, c.Close())
+		}
+		client, server := connect(t, m.open(t, setup{}), b)
+		require.NoError(t, errors.Join(client.Close(), server.Close(), b.listener.Shutdown(bounded(t))))
+		require.Zero(t, b.Stats().HandshakesFailed)
+	})
+}
+
+// With HandshakeTimeout at an hour, a handshake that did not notice its client's end would keep its place for the
+// rest of the test.
+func TestClientsThatHangUpInTheHandshakeKeepNoPlace(t *testing.T) {
+	each(t, userMedia(), func(t *testing.T, m medium) {
+		b := m.open(t, setup{Config: channel.Config{HandshakeTimeout: time.Hour, MaxHandshakes: 1}})
+		for writes, cut := 1, true; cut; writes++ {
+			ctx, cancel := context.WithCancel(bounded(t))
+			config := channel.Config{NetDial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				c, err := new(net.Dialer).DialContext(ctx, network, address)
+				return &quitting{Conn: c, writesLeft: writes, quit: cancel}, err
+			}}
+			_, err := m.open(t, setup{Config: config}).Dial(ctx, b.address())
+			cut = ctx.Err() != nil
+			require.True(t, cut || err == nil && writes > 2, "%v", err)
+			cancel()
+			client, server := connect(t, m.open(t, setup{}), b)
+			requireWorking(t, client, server)
+		}
+		go func() {
+			for c, err := b.listener.Accept(t.Context()); err == nil; c, err = b.listener.Accept(t.Context()) {
+				c.Abort()
+			}
+		}()
+		require.NoError(t, b.listener.Shutdown(bounded(t)), "which waits for every handshake")
+	})
+}
+
+// A quitting is a connection whose client gives up after a number of writes.
+type quitting struct {
+	net.Conn
+	writesLeft int
+	quit       func()
+}
+
+func (c *quitting) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if c.writesLeft--; c.writesLeft == 0 {
+		c.quit()
+	}
+	return n, err
+}
