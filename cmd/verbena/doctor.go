@@ -22,11 +22,13 @@ their GIDs and the memlock limit, and makes a transfer on each transport. Each f
 command that mends it. Given a peer, it then tries each transport to that peer, with a small
 message, one that fills the MTU and a large one, and says where the path fails.
 
-The exit status is 3 if a check failed, as one does on a host that has no RDMA device.
+The exit status is 3 if a check failed, as one does on a host that has no RDMA device. With
+-require, only the transports that it names have to work.
 
 Examples:
 
   verbena doctor                         this host
+  verbena doctor -require shm,tcp        a host or pod that needs no RDMA
   verbena doctor -listen :7471           on one host, and on another:
   verbena doctor 192.0.2.1
 `
@@ -36,7 +38,7 @@ type status string
 
 const (
 	passed  status = "ok"
-	warned  status = "warn" // RDMA can work in spite of it
+	warned  status = "warn" // what is needed can work in spite of it
 	failed  status = "fail"
 	skipped status = "skip"
 )
@@ -66,11 +68,16 @@ type doctor struct {
 	driver   driver.Driver
 	host     diagnose.Host
 	settings bench.Settings
+	working  []string // the checks whose transfer succeeded
 }
+
+func (d *doctor) works(check string) bool { return slices.Contains(d.working, check) }
 
 func declareDoctor(flags *flag.FlagSet) action {
 	var p peerFlags
 	p.declare(flags)
+	var required requirements
+	flags.Func("require", "the `transports` that must work, as in shm,tcp; a fault in another is only a warning", required.parse)
 	return func(ctx context.Context, c *console, args []string) error {
 		peer, err := p.peer(flags, args)
 		if err != nil {
@@ -83,6 +90,9 @@ func declareDoctor(flags *flag.FlagSet) action {
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
+		}
+		if required != nil {
+			d.checkRequirements(required)
 		}
 		if err := c.show(d.doctorReport); err != nil {
 			return err
@@ -133,7 +143,11 @@ func (r doctorReport) print(w io.Writer, colour bool) {
 			fmt.Fprintf(w, "      %*s  %s %s\n", width, "", bold.paint("fix:", colour), f.Remedy)
 		}
 	}
-	fmt.Fprintf(w, "\nConnections within this host will %s.\n", outlook(r.SameHost))
+	if reach := r.sharingReach(); r.SameHost == "shm" && reach != "" {
+		fmt.Fprintf(w, "\nConnections within %s will use shm, and others within this host will %s.\n", reach, outlook(r.OtherHosts))
+	} else {
+		fmt.Fprintf(w, "\nConnections within this host will %s.\n", outlook(r.SameHost))
+	}
 	switch {
 	case r.PeerPath != nil:
 		fmt.Fprintf(w, "Connections to %s will %s: %v.\n", r.Peer, outlook(r.PeerPath.Transport), r.PeerPath)

@@ -24,6 +24,19 @@ func (d *doctor) checkSharing() {
 	}
 }
 
+// sharingReach names what shared memory is confined to on this host, if anything.
+func (r doctorReport) sharingReach() string {
+	var limits []string
+	for _, f := range r.Findings {
+		if f.Status == skipped && f.Check == "shm folder" {
+			limits = append(limits, "this network namespace")
+		} else if f.Status == skipped && f.Check == "shm users" {
+			limits = append(limits, "this user")
+		}
+	}
+	return strings.Join(limits, " and ")
+}
+
 // sharingRemedy goes by the setting that an error names, since the peer's reasons arrive as text.
 func sharingRemedy(err error) string {
 	switch {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -74,6 +75,39 @@ func TestTheDoctorSaysWhatSharedMemoryLacks(t *testing.T) {
 	t.Setenv("VERBENA_SHM_DIR", "/no/such/folder")
 	r, _ = reported[doctorReport](t, "doctor")
 	require.Contains(t, r.find(t, "loopback shm").Detail, "name a folder that exists")
+}
+
+func TestTheDoctorPromisesSharedMemoryOnlyAsFarAsItReaches(t *testing.T) {
+	summary := func() string {
+		var text strings.Builder
+		r, _ := reported[doctorReport](t, "doctor")
+		r.print(&text, false)
+		return text.String()
+	}
+	require.Regexp(t, "within this network namespace and this user will use shm, and others within this host will use (tcp|rdma)", summary())
+	t.Setenv("VERBENA_SHM_DIR", t.TempDir())
+	require.Contains(t, summary(), "Connections within this user will use shm,")
+	t.Setenv("VERBENA_SHM_USERS", "any")
+	require.Contains(t, summary(), "Connections within this host will use shm.")
+}
+
+func TestOnlyTheRequiredTransportsHaveToWork(t *testing.T) {
+	r, code := reported[doctorReport](t, "doctor", "-device", "absent0", "-require", " TCP, shm", listen(t, "doctor"))
+	require.Zero(t, code, r.Findings)
+	require.Equal(t, warned, r.find(t, "peer rdma").Status)
+	require.Equal(t, passed, r.find(t, "require shm").Status)
+
+	r, code = reported[doctorReport](t, "doctor", "-device", "absent0", "-require", "tcp,rdma")
+	require.Equal(t, exitUnhealthy, code)
+	require.Equal(t, [2]status{passed, failed}, [2]status{r.find(t, "require tcp").Status, r.find(t, "require rdma").Status})
+
+	r, code = reported[doctorReport](t, "doctor", "-require", "shm", unusedAddress(t))
+	require.Equal(t, exitUnhealthy, code)
+	require.Contains(t, r.find(t, "require shm").Detail, "does not work to")
+
+	for _, bad := range []string{"", "auto", "shm,udp"} {
+		require.ErrorContains(t, new(requirements).parse(bad), "one or more of rdma, shm and tcp")
+	}
 }
 
 func TestAPortThatIsDownIsAFaultOnlyIfNoOtherServes(t *testing.T) {
@@ -160,7 +194,8 @@ func TestAFailedTrialSaysHowFarItGot(t *testing.T) {
 		connecting: "cannot connect", sendingSmall: "64B fails", fillingMTU: "those that fill the MTU", sendingLarge: "1MiB fails",
 	} {
 		var d doctor
-		require.False(t, d.record("peer rdma", trial{stage: reached, err: errors.New("timeout")}, "look"))
+		d.record("peer rdma", trial{stage: reached, err: errors.New("timeout")}, "look")
+		require.False(t, d.works("peer rdma"))
 		require.Contains(t, d.find(t, "peer rdma").Detail, want)
 	}
 }

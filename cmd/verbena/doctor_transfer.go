@@ -72,8 +72,8 @@ func (t *trial) echo(ctx context.Context, server string, settings bench.Settings
 	return err
 }
 
-// record reports whether the trial succeeded.
-func (d *doctor) record(check string, t trial, remedy string) bool {
+// record adds the finding of a trial.
+func (d *doctor) record(check string, t trial, remedy string) {
 	const narrowPath = "small packets arrive, but those that fill the MTU do not"
 	const widen = `a link on the path has a smaller MTU than both hosts: find it with "tracepath REMOTE" and raise it, ` +
 		`or lower this end's with "sudo ip link set INTERFACE mtu 1500"`
@@ -96,7 +96,9 @@ func (d *doctor) record(check string, t trial, remedy string) bool {
 		d.fault(check, fmt.Errorf("single packets arrive, but a message of 1MiB fails: %w", t.err),
 			`the path loses bursts: look for drops with "ethtool -S INTERFACE", and give -traffic-class the class that the switches keep lossless`)
 	}
-	return t.err == nil
+	if t.err == nil {
+		d.working = append(d.working, check)
+	}
 }
 
 func (d *doctor) try(ctx context.Context, server, transport, device string) trial {
@@ -157,23 +159,20 @@ func (d *doctor) overLoopback(ctx context.Context, transport, device string) tri
 
 func (d *doctor) checkTransfers(ctx context.Context, usable []fabric.Selector) {
 	const settingsRemedy = `correct what "env | grep VERBENA_" shows, or unset it`
-	works := make(map[string]bool)
 	first := len(d.Findings)
 	for _, port := range usable {
 		remedy := fmt.Sprintf(`see whether "ibv_rc_pingpong -d %s -i %d" works, and what "dmesg" says`, port.Device, port.Port)
-		if d.record("loopback rdma", d.overLoopback(ctx, "rdma", port.String()), remedy) {
-			works["rdma"] = true
-		}
+		d.record("loopback rdma", d.overLoopback(ctx, "rdma", port.String()), remedy)
 	}
-	if works["rdma"] {
+	if d.works("loopback rdma") {
 		d.excuse(first, warned)
 	} else if len(usable) == 0 {
 		d.Findings = append(d.Findings, finding{"loopback rdma", skipped, "there is no usable port", ""})
 	}
 	for _, transport := range []string{"shm", "tcp"} {
-		works[transport] = d.record("loopback "+transport, d.overLoopback(ctx, transport, d.settings.Device), settingsRemedy)
+		d.record("loopback "+transport, d.overLoopback(ctx, transport, d.settings.Device), settingsRemedy)
 	}
-	if works["shm"] {
+	if d.works("loopback shm") {
 		d.checkSharing()
 	}
 	if t := d.overLoopback(ctx, "", d.settings.Device); t.err == nil {
@@ -183,7 +182,7 @@ func (d *doctor) checkTransfers(ctx context.Context, usable []fabric.Selector) {
 	}
 	asked := strings.ToLower(strings.TrimSpace(os.Getenv("VERBENA_TRANSPORT")))
 	for _, transport := range []string{"tcp", "rdma"} {
-		if works[transport] && (asked == "" || asked == "auto" || asked == transport) {
+		if d.works("loopback "+transport) && (asked == "" || asked == "auto" || asked == transport) {
 			d.OtherHosts = transport
 		}
 	}

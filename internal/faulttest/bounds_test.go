@@ -37,6 +37,7 @@ type caller struct {
 	grant             *channel.Grant
 	remote            channel.Remote
 	local             buffer.Buffer
+	region            *buffer.Region
 	blocks            channel.BlockList
 	futures           []cq.Future
 }
@@ -57,12 +58,15 @@ func newCaller(t *testing.T, n *node, address, streamAt string) *caller {
 	c.tokenToCome[channel.TokenSize-4]++ // the low byte of its id
 	c.grant, err = c.SendGrant(ctx, c.local, channel.AllowRead)
 	require.NoError(t, err)
+	c.region, err = n.Register(make([]byte, ownedSize))
+	require.NoError(t, err)
 	c.blocks.Add(0, 0, ownedSize)
 	t.Cleanup(func() {
 		c.Abort()
 		for _, f := range c.futures {
 			_, _ = f.Wait(context.Background()) // the end of the connection has resolved it
 		}
+		assert.NoError(t, c.region.Close())
 	})
 	return c
 }
@@ -209,6 +213,17 @@ var waitingCalls = map[string]boundedCall{
 			_, _, _ = set.Next(context.Background())
 		}
 		return err
+	},
+	"Region.Wait": func(ctx context.Context, c *caller) error {
+		return repeat(func() error {
+			b, err := c.region.Buffer(0, ownedSize)
+			if err != nil {
+				return err
+			}
+			err = c.keep(c.ReadRemote(ctx, b, c.remote))
+			b.Release()
+			return errors.Join(err, c.region.Wait(ctx, 0, ownedSize))
+		})
 	},
 	"Listener.Accept": func(ctx context.Context, c *caller) error { return errorOf(c.node.listener.Accept(ctx)) },
 	"Endpoint.Dial": func(ctx context.Context, c *caller) error {
@@ -389,7 +404,7 @@ func TestEveryMethodWithAContextIsAmongTheBoundedCalls(t *testing.T) {
 	}
 	for _, pointer := range []reflect.Type{
 		reflect.TypeFor[*channel.Conn](), reflect.TypeFor[*channel.Stream](), reflect.TypeFor[*channel.Endpoint](), reflect.TypeFor[*channel.Listener](),
-		reflect.TypeFor[*channel.Grant](), reflect.TypeFor[*channel.Transfer](), reflect.TypeFor[*cq.Future](),
+		reflect.TypeFor[*channel.Grant](), reflect.TypeFor[*channel.Transfer](), reflect.TypeFor[*cq.Future](), reflect.TypeFor[*buffer.Region](),
 	} {
 		for method := range pointer.Methods() {
 			if method.Type.NumIn() > 1 && method.Type.In(1) == reflect.TypeFor[context.Context]() {

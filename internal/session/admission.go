@@ -152,7 +152,7 @@ func (a *admission) wake() {
 }
 
 func (a *admission) refusal() error {
-	if a.closing.SendErr == nil && a.deadline.passed {
+	if a.deadline.passed && !a.closing.Closed() {
 		a.deadline.struck = true
 		return os.ErrDeadlineExceeded
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +46,7 @@ type socketWire struct {
 	buffer    *input // kept only while unread holds more than a carry
 	unread    []byte
 	carry     [maxCarry]byte
+	trickled  atomic.Uint64
 
 	output     *bytes.Buffer // kept only while it holds something
 	blocked    bool          // the socket had no room for all of the output
@@ -117,6 +119,9 @@ func (w *socketWire) parse() (stopped bool, err error) {
 			w.unread, w.remaining = w.unread[need:], int(size)
 		}
 		n := min(w.remaining, len(w.unread))
+		if n < w.remaining {
+			w.trickled.Add(uint64(n))
+		}
 		w.link.deliver(&w.frame, w.unread[:n])
 		w.frame.skip(n)
 		w.unread, w.remaining = w.unread[n:], w.remaining-n

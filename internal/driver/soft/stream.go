@@ -114,6 +114,10 @@ func (s *Stream) Err() error {
 	return l.err
 }
 
+// Trickled counts the bytes that have arrived without completing their packet. On a slow link it shows
+// progress long before any completion does.
+func (s *Stream) Trickled() uint64 { return s.wire.trickled.Load() }
+
 // Close sends the acks that are owed if the socket has room, and closes it. A queue pair that still
 // uses the link fails. Close may be called again.
 func (s *Stream) Close() error {

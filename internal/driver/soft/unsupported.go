@@ -32,5 +32,8 @@ func (*Stream) Start(int) error { return errPlatform }
 // Err says that the system is not supported.
 func (*Stream) Err() error { return errPlatform }
 
+// Trickled is 0.
+func (*Stream) Trickled() uint64 { return 0 }
+
 // Close does nothing.
 func (*Stream) Close() error { return nil }

@@ -43,6 +43,13 @@ func (l *Link) TakeSocket(conn net.Conn) (err error) {
 	return line.stream.Start(line.socket.TakeFD())
 }
 
+func (line *lifeline) trickled() uint64 {
+	if line.stream == nil {
+		return 0
+	}
+	return line.stream.Trickled()
+}
+
 func (l *Link) queuePairFailed(err *driver.EventError) {
 	sign := transport.Definite
 	if l.lifeline.stream != nil && err.Type == driver.EventQPFatal {

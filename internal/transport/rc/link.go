@@ -169,6 +169,7 @@ func (l *Link) assemble() {
 	}
 
 	q, start := &l.sendQueue, transport.Ticket(l.attach.Start)
+	q.lifeline = &l.lifeline
 	if q.mu = l.path.SendLock; q.mu == nil {
 		q.mu = new(sync.Mutex)
 	}

@@ -57,12 +57,13 @@ type sendQueue struct {
 	bytesDelivered, bytesWritten uint64
 	abandonErr                   error // for operations, once the link has ended
 
-	shared  *sendResources
-	poll    *completion.Queue
-	handler transport.Handler
-	failure *failure
-	remote  *remoteAccess
-	probe   *probe
+	shared   *sendResources
+	poll     *completion.Queue
+	handler  transport.Handler
+	failure  *failure
+	remote   *remoteAccess
+	probe    *probe
+	lifeline *lifeline
 }
 
 // Next implements transport.Link.
@@ -117,6 +118,7 @@ func (q *sendQueue) Stats() transport.Stats {
 	return transport.Stats{
 		Doorbells: q.doorbells, BytesCopied: q.framer.bytesCopied, BytesRead: q.bytesRead, BytesWritten: q.bytesWritten,
 		InFlight: int(q.posted - q.retired), Unsent: int(q.queued - q.posted), Reported: q.framer.reported,
+		Trickled: q.lifeline.trickled(),
 	}
 }
 
