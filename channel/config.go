@@ -67,11 +67,11 @@ type Config struct {
 	// two of them per reactor. They still make way for goroutines that have messages to handle.
 	BusyPoll bool
 	// Reactors is how many sets of reactor, completion queue and pools the connections are spread
-	// over. The sets share no lock on the data path, but for a message longer than the window and
+	// over. The sets share no lock on the data path, but for a message longer than the credit window and
 	// while pinned memory has run out. The default is 1.
 	Reactors int
 
-	// Window is how many bytes a peer may send on a connection before they are received, from
+	// Window is the credit window: how many bytes a peer may send on a connection before they are received, from
 	// 1 KiB to 256 MiB. By default this credit window starts at 256 KiB and grows to 4 MiB when that
 	// helps, within 64 MiB of growth for the endpoint. For long messages on a fast NIC it grows to
 	// 32 MiB, within a quarter of MaxPinned.

@@ -234,7 +234,7 @@ func TestDialNamesWhatIsWrongWithAServer(t *testing.T) {
 		"hangs up":            {func(c net.Conn) { _ = c.(*net.TCPConn).CloseWrite() }, ErrNotVerbena, "hung up"},
 		"silent":              {says(), os.ErrDeadlineExceeded, "stalled"},
 		"stalls after hello":  {says(greeting, hello), os.ErrDeadlineExceeded, "stalled"},
-		"a later version":     {says(greetingOf(wire.ServerMagic, 7, 9)), nil, "the server 7 to 9"},
+		"a later version":     {says(greetingOf(wire.ServerMagic, 7, 9)), ErrMismatch, "the server 7 to 9"},
 		"garbage for a hello": {says(greeting, []byte{2, 0, '{', '{'}), ErrProtocol, "malformed"},
 		"no hello":            {says(greeting, stepOf(t, wire.Step{})), ErrProtocol, "lacks a hello"},
 		"no queue pair":       {says(greeting, hello, stepOf(t, wire.Step{})), ErrProtocol, "lacks a queue pair"},
@@ -248,9 +248,14 @@ func TestDialNamesWhatIsWrongWithAServer(t *testing.T) {
 			address := fakeServer(t, test.script)
 			_, err := open(t, config).Dial(testContext(t), address)
 			require.ErrorContains(t, err, test.text)
-			require.True(t, test.is == nil || errors.Is(err, test.is), "%v", err)
+			require.ErrorIs(t, err, test.is)
 		})
 	}
+}
+
+func TestEndsWithNoTransportInCommonCanBeMatched(t *testing.T) {
+	_, err := open(t, Config{Transport: TCP}).Dial(testContext(t), listen(t, open(t, Config{Transport: SHM})).Addr().String())
+	require.ErrorIs(t, err, ErrNoTransport)
 }
 
 func TestDialEndsWithItsContextOrItsEndpoint(t *testing.T) {
@@ -426,6 +431,9 @@ func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {
 	_, server := connect(t, ep, ln)
 	_, err := ep.Dial(testContext(t), ln.Addr().String())
 	require.ErrorContains(t, err, "limit of 1 connections")
+	require.ErrorIs(t, err, ErrTooManyConns)
+	_, err = ln.ep.Dial(testContext(t), ln.Addr().String())
+	require.ErrorIs(t, err, ErrTooManyConns)
 	require.NoError(t, server.Close())
 	connect(t, ep, ln)
 }

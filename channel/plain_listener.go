@@ -14,7 +14,7 @@ import (
 // protocol must be one whose client speaks first, such as HTTP or TLS. Closing either listener closes
 // both.
 //
-// Such a client has passed no handshake. If the endpoint has a Config.TLS, which is the second result,
+// Such a client has passed no handshake. If the listener has a TLS configuration, which is the second result,
 // the caller must apply it or anyone can connect.
 func (ln *Listener) Plain() (net.Listener, *tls.Config) {
 	ln.plain.asked.Store(true)

@@ -10,7 +10,7 @@ import (
 // Send sends the bytes of b as one message. It takes b, whatever it returns, unlike the Send of package qp. The
 // caller must not touch those bytes again. Any buffer of the endpoint will do, also one just received.
 //
-// Send waits while the peer has a window of messages that it has not received. It returns once the
+// Send waits while the peer has a credit window of messages that it has not received. It returns once the
 // message is accepted; a clean Close shows that it arrived, unless the peer closed too. A message
 // longer than both the Window and 64 KiB also waits for the peer's Recv; one of up to 64 KiB never does.
 // If Send returns the

@@ -60,6 +60,18 @@ func (p *testPKI) config(t *testing.T, name string) *tls.Config {
 	}
 }
 
+func TestEachRoleMayHaveItsOwnTLS(t *testing.T) {
+	checkResources(t)
+	pki := newPKI(t)
+	both := open(t, Config{TLS: newPKI(t).config(t, "unused"), ServerTLS: pki.config(t, "server"), ClientTLS: pki.config(t, "alice")})
+	client, server := connect(t, both, listen(t, both))
+	require.Equal(t, "alice", server.TLS().PeerCertificates[0].Subject.CommonName)
+	require.Equal(t, "server", client.TLS().PeerCertificates[0].Subject.CommonName)
+
+	client, _ = connect(t, open(t, Config{ServerTLS: pki.config(t, "server")}), listen(t, open(t, Config{ClientTLS: pki.config(t, "alice")})))
+	require.Nil(t, client.TLS())
+}
+
 func TestTLSNamesThePeerAndRefusesStrangers(t *testing.T) {
 	eachTransport(t, func(t *testing.T, config Config) {
 		pki, ctx := newPKI(t), testContext(t)
@@ -73,6 +85,7 @@ func TestTLSNamesThePeerAndRefusesStrangers(t *testing.T) {
 		require.ErrorContains(t, err, "certificate")
 		_, err = ep.Dial(ctx, ln.Addr().String())
 		require.ErrorContains(t, err, "the server requires TLS")
+		require.ErrorIs(t, err, ErrMismatch)
 
 		client, err := Dialer{Endpoint: ep, TLS: pki.config(t, "alice")}.Dial(ctx, ln.Addr().String())
 		require.NoError(t, err)

@@ -6,7 +6,7 @@
 // registered and receives posted before the peer can send. Then the client calls [Conn.Connect],
 // and the server [Conn.Accept] or [Conn.Reject].
 //
-// It needs librdmacm and an InfiniBand or RoCE device. The built-in device and iWARP are not
+// It needs librdmacm and an InfiniBand or RoCE device. The soft device and iWARP are not
 // supported.
 //
 // Start the program as the user that it is to run as. After syscall.Setuid or its like, each thread

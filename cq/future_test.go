@@ -51,6 +51,27 @@ func TestAFutureCanBePolledSelectedOnAndAwaitedAgain(t *testing.T) {
 	})
 }
 
+func TestAwaitNeverConsumesAndResultAlwaysDoes(t *testing.T) {
+	verbstest.Each(t, func(t *testing.T, h *host) {
+		cancelled, cancel := context.WithCancel(h.Ctx)
+		cancel()
+		f, resolve := pending(h, nil)
+		require.ErrorIs(t, f.Await(cancelled), context.Canceled)
+		resolve(5)
+		require.NoError(t, errors.Join(f.Await(h.Ctx), f.Await(cancelled)))
+		c, err := f.Result()
+		require.NoError(t, err)
+		assert.EqualValues(t, 5, c.Imm)
+		assert.Panics(t, func() { _ = f.Await(h.Ctx) })
+
+		failing, _ := pending(h, nil)
+		require.NoError(t, h.Device.Close())
+		require.NoError(t, failing.Await(h.Ctx), "the request's error is for Result")
+		_, err = failing.Result()
+		require.ErrorIs(t, err, net.ErrClosed)
+	})
+}
+
 func TestAConsumedFuturePanicsAndSparesItsSuccessor(t *testing.T) {
 	h := verbstest.Faulty(t)
 	var set cq.Set[int]
@@ -181,4 +202,6 @@ func TestASetLetsGoOfAQueueThatHasClosed(t *testing.T) {
 	resolve(0)
 	label, _, err := set.Next(h.Ctx)
 	assert.Equal(t, []any{2, nil}, []any{label, err})
+	_, _, err = set.Next(h.Ctx)
+	require.ErrorIs(t, err, cq.ErrEmptySet)
 }

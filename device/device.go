@@ -14,7 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/reactor"
 )
 
-// Soft is the name of the built-in device.
+// Soft is the name of the soft device.
 const Soft = soft.Name
 
 // A Device is an open device with one protection domain; open it again for another. Its methods
@@ -24,9 +24,9 @@ type Device verbs.Device
 // Config says how to open a device. The nil and the zero Config work.
 type Config struct {
 	// Name is a name from List, or Soft. If it is empty, Open takes the first real device that
-	// can be used and, failing that, the built-in one. A named device is never replaced.
+	// can be used and, failing that, the soft device. A named device is never replaced.
 	Name string
-	// NoFallback makes Open fail where it would take the built-in device for want of a real one.
+	// NoFallback makes Open fail where it would take the soft device for want of a real one.
 	NoFallback bool
 	// Reactor handles the device's events, and must stay open as long as the device. By default
 	// the device runs one of its own.
@@ -93,7 +93,7 @@ func openUsable(cards driver.Driver) (driver.Device, error) {
 	return nil, diagnose.Explain(reasons)
 }
 
-// Fallback says why Open took the built-in device although none was named. It is otherwise nil.
+// Fallback says why Open took the soft device although none was named. It is otherwise nil.
 func (d *Device) Fallback() error { return (*verbs.Device)(d).Fallback() }
 
 // Info describes the device.

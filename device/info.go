@@ -96,7 +96,7 @@ const (
 // A LinkLayer is the kind of network that a port is on. It prints as its name.
 type LinkLayer = ibv.LinkLayer
 
-// The link layers. LinkSoft is that of the built-in device.
+// The link layers. LinkSoft is that of the soft device.
 const (
 	LinkInfiniBand = ibv.LinkInfiniBand
 	LinkEthernet   = ibv.LinkEthernet

@@ -47,7 +47,7 @@ type Address struct {
 	Port         uint8  // local
 	LID          uint16 // remote
 	ServiceLevel uint8
-	Global       bool // whether the fields below apply; RoCE and the built-in device need it
+	Global       bool // whether the fields below apply; RoCE and the soft device need it
 	GID          GID  // remote
 	SourceIndex  int  // in the local GID table
 	HopLimit     uint8

@@ -60,7 +60,7 @@ func (s PortState) String() string {
 // LinkLayer is the kind of network that a port is on.
 type LinkLayer uint8
 
-// The link layers. LinkSoft is that of the built-in device.
+// The link layers. LinkSoft is that of the soft device.
 const (
 	LinkInfiniBand LinkLayer = iota + 1
 	LinkEthernet

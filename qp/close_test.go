@@ -3,12 +3,14 @@
 package qp_test
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +41,9 @@ func TestClosingResolvesEveryFutureAndReturnsEveryBuffer(t *testing.T) {
 					results <- err
 				}()
 			}
+			brief, cancel := context.WithTimeout(h.Ctx, time.Millisecond)
+			require.ErrorIs(t, a.WaitRoom(brief, 128), context.DeadlineExceeded)
+			cancel()
 			go func() { results <- a.WaitRoom(h.Ctx, 128) }()
 			require.NoError(t, closeIt(a))
 			assert.Zero(t, h.Pool.Stats().Buffers)

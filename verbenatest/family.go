@@ -7,7 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver/soft"
 )
 
-// A Family is a line of NICs that the built-in device can play. It has the limits and quirks that
+// A Family is a line of NICs that the soft device can play. It has the limits and quirks that
 // their driver's source shows, and none of their timing.
 type Family string
 

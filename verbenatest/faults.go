@@ -15,7 +15,7 @@ import (
 // ErrInjected is matched by the error of a call that [Faults.FailNth] fails.
 var ErrInjected = errors.New("injected fault")
 
-// Faults makes the built-in device misbehave, under every endpoint that was opened with a config
+// Faults makes the soft device misbehave, under every endpoint that was opened with a config
 // from [Faults.Apply]. The zero value injects nothing. Its methods are safe from many goroutines,
 // and it must not be copied.
 type Faults struct{ board soft.Faults }
@@ -23,7 +23,7 @@ type Faults struct{ board soft.Faults }
 // Apply returns a copy of config, which may be nil, whose endpoints are subject to f.
 //
 // A real NIC cannot be made to fail, so such an endpoint never uses one: on the RDMA transport the
-// built-in device plays the NIC. The peer then needs a config from Apply too, of any Faults.
+// soft device plays the NIC. The peer then needs a config from Apply too, of any Faults.
 func (f *Faults) Apply(config *channel.Config) *channel.Config {
 	var applied channel.Config
 	if config != nil {
@@ -117,7 +117,7 @@ func (f *Faults) Heal() {
 	f.board.ReleaseCompletions()
 }
 
-// Limits describe a lesser device. Each zero field leaves what the built-in device can do.
+// Limits describe a lesser device. Each zero field leaves what the soft device can do.
 type Limits struct {
 	// QueueDepth is the most requests in a send queue or a receive queue, 2 or more.
 	QueueDepth int

@@ -20,7 +20,7 @@ import (
 	"github.com/verbena-rdma/verbena/verbenatest"
 )
 
-// eachFaulty includes RDMA, where the built-in device plays the NIC.
+// eachFaulty includes RDMA, where the soft device plays the NIC.
 func eachFaulty(t *testing.T, test func(t *testing.T, faults *verbenatest.Faults, config *channel.Config)) {
 	for _, transport := range []channel.Transport{channel.SHM, channel.TCP, channel.RDMA} {
 		t.Run(string(transport), func(t *testing.T) {

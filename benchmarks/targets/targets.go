@@ -147,10 +147,10 @@ func allTargets() []target {
 	}
 	rails := func(work string, kind bench.Work, program string, size int) target {
 		ours, peer := modelProbe(model(size).withCards(4, 100), kind, size), perftest(model(size).withCards(1, 100), program, size)
-		return target{33, onModel, fmt.Sprintf("model: %s of %s, 4 cards to C's 1", work, units.Size(size)), bandwidth, ours, peer, atLeast(3.6)}
+		return target{33, onModel, fmt.Sprintf("model: %s of %s, 4 NICs to C's 1", work, units.Size(size)), bandwidth, ours, peer, atLeast(3.6)}
 	}
 	lesserSends := func(size int) target {
-		work := fmt.Sprintf("model, no SRQ and no windows: %s messages", units.Size(size))
+		work := fmt.Sprintf("model, no SRQ or memory windows: %s messages", units.Size(size))
 		return target{37, onModel, work, bandwidth, modelProbe(model(size).lesser(), bench.OneWay, size), modelProbe(model(size), bench.OneWay, size), atLeast(0.8)}
 	}
 	lightLoad := func(transport string, perSecond int) target {
@@ -292,7 +292,7 @@ func allTargets() []target {
 		serviceMany(36, channel.TCP, 2),
 		serviceBulk(36, channel.TCP, 1),
 
-		{37, onModel, "model, no SRQ and no windows: 64 B round trip, mean", mean,
+		{37, onModel, "model, no SRQ or memory windows: 64 B round trip, mean", mean,
 			modelProbe(model(64).lesser(), bench.RoundTrip, 64), modelProbe(model(64), bench.RoundTrip, 64), atMost(1.2)},
 		lesserSends(64 * kib),
 		lesserSends(128 * kib),

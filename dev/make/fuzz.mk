@@ -11,9 +11,9 @@ each_fuzz_target = set -e; grep -rHoE --include='*_test.go' '^func Fuzz\w+' . | 
 .PHONY: fuzz fuzz-quick
 
 fuzz:
-	@$(call each_fuzz_target,$(GO) test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $$package)
+	@$(call each_fuzz_target,$(GO) test -C $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x </dev/null)
 
 fuzz-quick:
-	@$(call each_fuzz_target,binary=$(CURDIR)/build/fuzz.test; $(GO) test -c -o $$binary $$package; \
+	@$(call each_fuzz_target,binary=$(CURDIR)/build/fuzz.test; $(GO) test -C $$package -c -o $$binary; \
 		(cd $$package && $$binary -test.run '^$$' -test.fuzz "^$$target\$$" -test.fuzztime 500x -test.fuzzminimizetime 1x \
 			-test.fuzzcachedir $(CURDIR)/build/fuzz-cache </dev/null))

@@ -1,4 +1,4 @@
-# make test-families  the channel and fault suites on the built-in device, as it plays each family of NICs
+# make test-families  the channel and fault suites on the soft device, as it plays each family of NICs
 # make test-lesser    the channel, rpc and two-guest suites on real RDMA without shared receive queues and
 #                     memory windows: at both ends, and at one
 

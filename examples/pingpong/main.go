@@ -5,7 +5,7 @@
 //	pingpong rc|uc|ud|srq [flags]        the server
 //	pingpong rc|uc|ud|srq [flags] host   the client
 //
-// On a host with no RDMA device it uses the built-in one.
+// On a host with no RDMA device it uses the soft device.
 package main
 
 import (

@@ -42,7 +42,7 @@ func newPlayer(ctx context.Context, o *options) (*player, error) {
 		return nil, err
 	}
 	if reason := dev.Fallback(); reason != nil {
-		fmt.Fprintln(os.Stderr, "pingpong: using the built-in device, which reaches only this host:", reason)
+		fmt.Fprintln(os.Stderr, "pingpong: using the soft device, which reaches only this host:", reason)
 	}
 	p := &player{options: o, device: dev, rallies: map[uint32]*rally{}}
 	err = p.makeQueues()

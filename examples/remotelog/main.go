@@ -75,7 +75,7 @@ func run(o *options, args []string) error {
 func openDevice(o *options) (*device.Device, error) {
 	dev, err := device.Open(&device.Config{Name: o.device})
 	if err == nil && dev.Fallback() != nil {
-		fmt.Fprintln(os.Stderr, "remotelog: using the built-in device, which reaches only this host:", dev.Fallback())
+		fmt.Fprintln(os.Stderr, "remotelog: using the soft device, which reaches only this host:", dev.Fallback())
 	}
 	return dev, err
 }

@@ -36,7 +36,7 @@ func readUsage(c carrier) Usage {
 // A Footprint is what a process holds, or the difference between two such readings.
 type Footprint struct {
 	Memory     int64 // heap, stacks and pools
-	Resident   int64 // with the built-in device's queues
+	Resident   int64 // with the soft device's queues
 	Held       int64 // resident private memory, and the pages of shared mappings
 	FDs        int64
 	Goroutines int64

@@ -1,4 +1,4 @@
-// Package driver is the verbs interface that real devices and the built-in device implement.
+// Package driver is the verbs interface that real devices and the soft device implement.
 //
 // It follows libibverbs closely, and its constants have the values of their C counterparts, so
 // the man pages apply. The differences are that nothing blocks on a descriptor, that async events

@@ -16,7 +16,7 @@ import (
 // The ranks of a GID, best first.
 const (
 	rankOwn       = 0  // RoCE v2 on the socket's address, which is known to reach the peer
-	rankNative    = 2  // InfiniBand, or the built-in device
+	rankNative    = 2  // InfiniBand, or the soft device
 	rankSibling   = 2  // RoCE v2 on the interface of the socket's address
 	rankIPv4      = 4  // private ranges are as good as any: most fabrics use them
 	rankIPv6      = 5  // global or unique local

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
@@ -219,68 +218,4 @@ func (c *conversation) read() (step wire.Step, err error) {
 		}
 	}
 	return step, wire.Timeout("the server never got round to the handshake", os.ErrDeadlineExceeded)
-}
-
-// exchange sends ours, or failure if that is not nil, and returns the peer's step. It fails if
-// either side did. If the steps could not be exchanged, it also sets c.broken.
-func (c *conversation) exchange(ours wire.Step, failure error) (wire.Step, error) {
-	return c.exchangeBy(c.read, ours, failure)
-}
-
-// exchangeAfter is exchange for the outcome of work that waits for the peer by another route. A server listens
-// meanwhile, so that a client which hangs up does not keep its place.
-func (c *conversation) exchangeAfter(work func(context.Context) error) (wire.Step, error) {
-	if c.role == client {
-		return c.exchange(wire.Step{}, work(c.ctx))
-	}
-	ctx, cancel := context.WithCancelCause(c.ctx)
-	defer cancel(nil)
-	var theirs wire.Step
-	var err error
-	var listening sync.WaitGroup
-	listening.Go(func() {
-		if theirs, err = c.read(); err != nil {
-			cancel(err)
-		}
-	})
-	failure := work(ctx)
-	listening.Wait()
-	if err != nil && errors.Is(failure, err) {
-		failure = nil
-	}
-	return c.exchangeBy(func() (wire.Step, error) { return theirs, err }, wire.Step{}, failure)
-}
-
-func (c *conversation) exchangeBy(read func() (wire.Step, error), ours wire.Step, failure error) (wire.Step, error) {
-	if failure != nil {
-		ours = wire.Step{Failure: wire.Reason(failure.Error())}
-	}
-	theirs, err := c.roundTrip(read, ours)
-	switch {
-	case err != nil && failure != nil:
-		c.broken = fmt.Errorf("%w; then %w", failure, err)
-		return theirs, c.broken
-	case err != nil:
-		c.broken = err
-		return theirs, c.broken
-	case failure == nil && theirs.Failure != "":
-		return theirs, peerSays(theirs.Failure)
-	case theirs.Failure != "" && theirs.Failure != ours.Failure:
-		return theirs, fmt.Errorf("%w; %w", failure, peerSays(theirs.Failure))
-	}
-	return theirs, failure
-}
-
-func (c *conversation) roundTrip(read func() (wire.Step, error), ours wire.Step) (wire.Step, error) {
-	if c.role == client {
-		if err := c.write(ours); err != nil {
-			return wire.Step{}, err
-		}
-		return read()
-	}
-	theirs, err := read()
-	if err != nil {
-		return wire.Step{}, err
-	}
-	return theirs, c.write(ours)
 }

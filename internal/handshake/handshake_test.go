@@ -10,6 +10,7 @@ import (
 	"math/big"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -137,24 +138,24 @@ func TestAFeatureIsAgreedOnlyIfBothOfferItInVersion2(t *testing.T) {
 	}
 }
 
-// A turnCounter counts how often its user stops writing to wait for an answer.
+// A turnCounter counts the answers that its user gets to what it has written.
 type turnCounter struct {
 	net.Conn
-	wrote bool
+	wrote atomic.Bool
 	turns int
 }
 
 func (c *turnCounter) Write(p []byte) (int, error) {
-	c.wrote = true
+	c.wrote.Store(true)
 	return c.Conn.Write(p)
 }
 
 func (c *turnCounter) Read(p []byte) (int, error) {
-	if c.wrote {
-		c.wrote = false
+	n, err := c.Conn.Read(p)
+	if c.wrote.Swap(false) {
 		c.turns++
 	}
-	return c.Conn.Read(p)
+	return n, err
 }
 
 func TestEachVersionTakesFiveRoundTrips(t *testing.T) {

@@ -97,7 +97,7 @@ func (d *Device) Domain() *mem.Domain { return d.domain }
 // Scratch has the few bytes that an atomic, an emulated operation or an emulated inline post needs.
 func (d *Device) Scratch() *mem.Pool { return d.scratch }
 
-// Fallback is why no real device was used, if the built-in one stands in for it.
+// Fallback is why no real device was used, if the soft device stands in for it.
 func (d *Device) Fallback() error { return d.fallback }
 
 // SetFallback records that reason, before the device is shared.

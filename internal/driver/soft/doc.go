@@ -1,4 +1,4 @@
-// Package soft is the built-in device: verbs in pure Go, over shared memory or a stream socket. It is
+// Package soft is the soft device: verbs in pure Go, over shared memory or a stream socket. It is
 // as strict as a NIC, so that what works on it works on one. [Faults] makes it misbehave for tests.
 //
 // It is a plain model, and is not tuned for speed. It serves tests, the verbs layer on a host with no

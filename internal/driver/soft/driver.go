@@ -7,7 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-// Name is the name of the one built-in device.
+// Name is the name of the one soft device.
 const Name = "soft0"
 
 // Options configure a context. The zero value suits production.
@@ -19,7 +19,7 @@ type Options struct {
 	Faults *Faults
 }
 
-// Driver is the driver of the built-in device.
+// Driver is the driver of the soft device.
 type Driver struct{ Options }
 
 // List names the device, unless a fault has removed it.
@@ -36,7 +36,7 @@ func (d Driver) List() ([]string, error) {
 // Open opens a context, which is a *Device.
 func (d Driver) Open(name string) (driver.Device, error) {
 	if name != Name {
-		return nil, fmt.Errorf("open device %q: the built-in device is %q: %w", name, Name, syscall.ENODEV)
+		return nil, fmt.Errorf("open device %q: the soft device is %q: %w", name, Name, syscall.ENODEV)
 	}
 	dev, err := Open(d.Options)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-// A Host is the driver of several built-in devices, each with faults of its own. Any of them reaches any
+// A Host is the driver of several soft devices, each with faults of its own. Any of them reaches any
 // other, on any Host.
 type Host []*Faults
 

@@ -9,7 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/driver"
 )
 
-var errPlatform = fmt.Errorf("the built-in device needs Linux: %w", errors.ErrUnsupported)
+var errPlatform = fmt.Errorf("the soft device needs Linux: %w", errors.ErrUnsupported)
 
 // A Device is an open context. There is none on this system.
 type Device struct{ driver.Device }

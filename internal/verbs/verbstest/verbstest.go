@@ -37,7 +37,7 @@ type Host struct {
 	Faults *soft.Faults // nil unless it is from Faulty
 }
 
-// Each runs test on the built-in device and, if asked to, on a real one.
+// Each runs test on the soft device and, if asked to, on a real one.
 func Each(t *testing.T, test func(*testing.T, *Host)) {
 	t.Run("soft", func(t *testing.T) { test(t, Open(t, &device.Config{Name: device.Soft})) })
 	if Real() {
@@ -45,7 +45,7 @@ func Each(t *testing.T, test func(*testing.T, *Host)) {
 	}
 }
 
-// EachFamily runs test on the built-in device as it plays each family of NICs.
+// EachFamily runs test on the soft device as it plays each family of NICs.
 func EachFamily(t *testing.T, test func(*testing.T, *Host)) {
 	for _, family := range soft.Families {
 		t.Run(family.Name, func(t *testing.T) { test(t, Faulty(t, family.Play)) })
@@ -66,7 +66,7 @@ func Open(t *testing.T, config *device.Config) *Host {
 	return newHost(t, nil, func() (*device.Device, error) { return device.Open(config) })
 }
 
-// Faulty opens a built-in device that has a switchboard, and plays the model that edits make.
+// Faulty opens a soft device that has a switchboard, and plays the model that edits make.
 func Faulty(t *testing.T, edits ...func(*soft.Model)) *Host {
 	faults := new(soft.Faults)
 	for _, edit := range edits {
@@ -75,7 +75,7 @@ func Faulty(t *testing.T, edits ...func(*soft.Model)) *Host {
 	return newHost(t, faults, func() (*device.Device, error) { return OpenFaulty(faults) })
 }
 
-// OpenFaulty opens a built-in device on a switchboard.
+// OpenFaulty opens a soft device on a switchboard.
 func OpenFaulty(faults *soft.Faults) (*device.Device, error) {
 	context, err := soft.Driver{Options: soft.Options{Faults: faults}}.Open(soft.Name)
 	if err != nil {
