@@ -5,10 +5,12 @@
 package channel
 
 import (
+	"context"
 	"io"
 	"net"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -60,6 +62,28 @@ func TestARemoteSaysWhyItCannotBeUsed(t *testing.T) {
 	}
 	_, err = server.Grant(testContext(t), b, AllowRead)
 	require.ErrorIs(t, err, ErrTooManyGrants)
+}
+
+func TestAFailedSendGrantGivesItsMemoryBackAndSparesTheConnection(t *testing.T) {
+	eachTransport(t, func(t *testing.T, config Config) {
+		config.Window = 1 << 10
+		client, server := pair(t, config)
+		send(t, client, 1, config.Window) // which leaves no credit for the token
+		awaitReadable(t, server)
+		region, err := client.ep.Register(make([]byte, 4096))
+		require.NoError(t, err)
+		b, err := region.Buffer(0, 4096)
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		_, err = client.SendGrant(ctx, b, AllowRead)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		b.Release()
+		require.NoError(t, region.Wait(testContext(t), 0, 4096))
+		require.NoError(t, region.Close())
+		expect(t, server, 1, config.Window)
+		require.NoError(t, client.Err())
+	})
 }
 
 func TestAStreamSaysWhenAndWhyItEnded(t *testing.T) {

@@ -158,6 +158,7 @@ func (ep *Endpoint) shut() error {
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	var settling sync.WaitGroup
 	ep.mu.Lock()
+	ep.refuse(net.ErrClosed)
 	for ln := range ep.listeners {
 		settling.Go(func() { ln.settleBriefly(ctx) })
 	}

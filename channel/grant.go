@@ -3,6 +3,7 @@ package channel
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/verbena-rdma/verbena/buffer"
 	"github.com/verbena-rdma/verbena/internal/mem"
@@ -49,14 +50,20 @@ func (c *Conn) Grant(ctx context.Context, b buffer.Buffer, rights Rights) (*Gran
 }
 
 // SendGrant is Grant, and then sends the token as a message of its own, for the peer's RecvGrant. If that
-// fails, the grant is revoked in the background, which takes up to Config.Linger.
+// fails, it revokes the grant. A peer that does not answer within 100 ms is left to the background, and b's
+// memory stays in use for up to Config.Linger.
 func (c *Conn) SendGrant(ctx context.Context, b buffer.Buffer, rights Rights) (*Grant, error) {
 	g, err := c.Grant(ctx, b, rights)
 	if err != nil {
 		return nil, err
 	}
 	if err := c.SendBytes(ctx, g.Token()); err != nil {
-		go g.Revoke() //nolint:errcheck // it can only fail by ending the connection, which later calls report
+		revoked := make(chan error, 1)
+		go func() { revoked <- g.Revoke() }()
+		select {
+		case <-revoked: // it can only fail by ending the connection, which later calls report
+		case <-time.After(impatientWait):
+		}
 		return nil, err
 	}
 	return g, nil

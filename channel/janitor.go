@@ -8,9 +8,9 @@ const maxTick = 2 * time.Second
 // maintain is the janitor. It has heartbeats sent, silent peers given up, and idle memory freed.
 func (ep *Endpoint) maintain() {
 	timeout := ep.settings.PeerTimeout
-	tick := min(timeout/8, maxTick)
-	limit := int((timeout + tick - 1) / tick)
-	ticker := time.NewTicker(tick)
+	ticks := max(8, (timeout+maxTick-1)/maxTick)
+	limit := int(ticks)
+	ticker := time.NewTicker((timeout + ticks - 1) / ticks)
 	defer ticker.Stop()
 	for {
 		select {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"net"
 	"slices"
 	"sync"
@@ -30,7 +29,7 @@ type Listener struct {
 	open               context.Context // its cause is why Accept fails
 	stop               context.CancelCauseFunc
 	workers            sync.WaitGroup
-	arrivals           arrivals
+	arrivals           *arrivals
 	settling           atomic.Bool // the socket is closed, and Accept goes on
 	closeSocket, close func() error
 }
@@ -77,6 +76,7 @@ func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error
 		Running:      ep.accepts,
 		AcceptsPlain: func() bool { return ln.plain.wanted(ln.open) },
 	}
+	ln.arrivals = newArrivals()
 	ln.server.Config.TLS = cmp.Or(ep.settings.ServerTLS, ep.settings.TLS)
 	ln.closeSocket, ln.close = sync.OnceValue(socket.Close), sync.OnceValue(ln.shut)
 	ep.mu.Lock()
@@ -85,7 +85,6 @@ func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error
 		return nil, errors.Join(ln.opError("listen", net.ErrClosed), socket.Close())
 	}
 	ep.listeners[ln] = struct{}{}
-	ln.arrivals.add() // for the socket that may be accepted at any moment
 	ln.workers.Go(labelled("listener", ln.acceptSockets))
 	return ln, nil
 }
@@ -133,26 +132,38 @@ func (ln *Listener) Close() error { return ln.close() }
 // waits until Accept has returned their connections, so keep calling Accept until that fails. If ctx ends
 // first, it does what Close does and returns the context's error.
 func (ln *Listener) Shutdown(ctx context.Context) error {
-	err := ln.settle(ctx, math.MaxInt64)
+	err := ln.settle(ctx)
 	return cmp.Or(ln.Close(), err)
 }
 
-// settle closes the socket, and waits until each client that had reached it has been accepted or has failed,
-// or until none has for as long as patience.
-func (ln *Listener) settle(ctx context.Context, patience time.Duration) error {
+// settle closes the socket, and waits until each client that had reached it has been accepted or has failed.
+func (ln *Listener) settle(ctx context.Context) error {
 	ln.settling.Store(true)
 	_ = ln.closeSocket() // Close reports it
-	return ln.arrivals.await(ctx, ln.open.Done(), patience)
+	select {
+	case <-ln.arrivals.none:
+	case <-ln.open.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
 }
 
-// settleBriefly is for a caller that has not said how long to wait, and may have stopped calling Accept.
+// settleTime bounds settleBriefly.
+const settleTime = 250 * time.Millisecond
+
+// settleBriefly is for a caller that may serve nobody from now on, as net/http and gRPC do when they close a
+// listener. So it sends the clients that can dial again to the socket's next owner.
 func (ln *Listener) settleBriefly(ctx context.Context) {
-	const patience = 250 * time.Millisecond
 	select {
 	case <-ln.plain.decided:
-		_ = ln.settle(ctx, patience) // the caller looks at its own context
-	default: // nobody has ever called Accept
+	default:
+		return // nobody has ever called Accept
 	}
+	ctx, cancel := context.WithTimeout(ctx, settleTime)
+	defer cancel()
+	ln.server.TurnAway()
+	_ = ln.settle(ctx) // Close cuts off those that remain
 }
 
 func (ln *Listener) shut() error {
@@ -224,7 +235,7 @@ func (ln *Listener) admit(socket net.Conn) {
 		defer incoming.Close() // only once Accept has room, which pushes back on clients
 		a, err := ln.runHandshake(incoming, socket)
 		if err != nil {
-			if ln.open.Err() == nil && !errors.Is(err, handshake.ErrSaidNothing) {
+			if ln.open.Err() == nil && !errors.Is(err, handshake.ErrSaidNothing) && !errors.Is(err, handshake.ErrTurnedAway) {
 				ln.ep.handshakeFailed(socket.RemoteAddr(), err)
 			}
 			ln.arrivals.done()

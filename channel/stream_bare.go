@@ -15,11 +15,12 @@ import (
 // A bareStream carries a Stream's bytes on the handshake's socket, with nothing added.
 type bareStream struct {
 	tcp.Stream
-	id     identity
-	ep     *Endpoint
-	failed atomic.Bool     // and that has been counted
-	open   context.Context // its cause is why the stream has ended
-	end    context.CancelCauseFunc
+	id          identity
+	ep          *Endpoint
+	failed      atomic.Bool // and that has been counted
+	writeClosed atomic.Bool
+	open        context.Context // its cause is why the stream has ended
+	end         context.CancelCauseFunc
 }
 
 func newBareStream(ep *Endpoint, id identity, socket net.Conn) *bareStream {
@@ -48,6 +49,9 @@ func (s *bareStream) noteFailure(err error) error {
 		s.ep.connFailed(&s.id, err)
 		s.end(err)
 	}
+	if err != nil && errors.Is(err, syscall.EPIPE) && !s.writeClosed.Load() {
+		s.end(err)
+	}
 	return err
 }
 
@@ -73,6 +77,11 @@ func socketOf(r io.Reader) *tcp.Stream {
 		}
 	}
 	return nil
+}
+
+func (s *bareStream) CloseWrite() error {
+	s.writeClosed.Store(true)
+	return s.Stream.CloseWrite()
 }
 
 // CloseContext never waits, because the kernel delivers what is left.

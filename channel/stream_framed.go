@@ -11,7 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/internal/mem"
 )
 
-// impatientWait is how long the Close of a caller that has given up waits without progress.
+// impatientWait is how long a caller that has given up still waits, without progress, for its peer.
 const impatientWait = 100 * time.Millisecond
 
 // A framedStream carries a Stream's bytes as the messages of a connection.

@@ -10,7 +10,8 @@ import (
 // for the plain ones that Config.PlainTCP lets in.
 //
 // A listener takes clients from its socket before Accept asks for them. So that none is lost when the socket is
-// shared with the next server, its Close first lets Accept return those, and gives up after 250 ms without one.
+// shared with the next server, its Close has those in their handshake dial again, and waits up to 250 ms for
+// Accept to return the others. It also has the method [Listener.Shutdown], which lets every handshake finish.
 func (ep *Endpoint) ListenStream(address string) (net.Listener, error) {
 	return newStreamListener(ep.listen(address, true))
 }
@@ -41,6 +42,8 @@ func (l *streamListener) Accept() (net.Conn, error) {
 }
 
 func (l *streamListener) Addr() net.Addr { return l.ln.Addr() }
+
+func (l *streamListener) Shutdown(ctx context.Context) error { return l.ln.Shutdown(ctx) }
 
 func (l *streamListener) Close() error {
 	again := l.closed.Swap(true)

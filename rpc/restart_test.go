@@ -66,8 +66,9 @@ func TestNoCallIsLostWhileAListeningSocketPassesBetweenServers(t *testing.T) {
 		}
 		for range 30 {
 			for _, calls := range ended { // a client tries only so often, so each server lasts for a whole call of each
-				await(t, calls)
-				await(t, calls)
+				for range 3 { // the first may be old news, and the second may have begun with the last server
+					await(t, calls)
+				}
 			}
 			stopOld := stop
 			stop = next()

@@ -30,7 +30,9 @@ func behindValve(t *testing.T, onRequests bool) (*service, *rpc.Client, *valve) 
 	verbenatest.CheckLeaks(t)
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	s := start(t, medium{transport: channel.TCP}, &rpc.ServerConfig{MaxBytes: 16 << 20})
+	// A credit window that is left to grow may not have done so, and would then hold messages up before the valve.
+	config := medium{transport: channel.TCP}.config(channel.Config{Window: 4 << 20})
+	s := startOn(t, verbenatest.Open(t, config), verbenatest.Open(t, config), "127.0.0.1:0", &rpc.ServerConfig{MaxBytes: 16 << 20})
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	v := &valve{make(chan int64, 4), make(chan struct{}, 4)}
@@ -108,7 +110,7 @@ func TestASmallCallWaitsForOneSliceOfBulkAtMost(t *testing.T) {
 				}
 				return reply, err
 			})
-			v.allow <- total / 2 // by which time the credit window has grown
+			v.allow <- total / 2
 			var bulk []<-chan error
 			for range total / c.size {
 				size := 0

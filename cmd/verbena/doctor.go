@@ -144,7 +144,7 @@ func (r doctorReport) print(w io.Writer, colour bool) {
 		}
 	}
 	if reach := r.sharingReach(); r.SameHost == "shm" && reach != "" {
-		fmt.Fprintf(w, "\nConnections within %s will use shm, and others within this host will %s.\n", reach, outlook(r.OtherHosts))
+		fmt.Fprintf(w, "\nConnections %s will use shm. Others within this host will %s.\n", reach, outlook(r.OtherHosts))
 	} else {
 		fmt.Fprintf(w, "\nConnections within this host will %s.\n", outlook(r.SameHost))
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -26,15 +27,18 @@ func (d *doctor) checkSharing() {
 
 // sharingReach names what shared memory is confined to on this host, if anything.
 func (r doctorReport) sharingReach() string {
-	var limits []string
-	for _, f := range r.Findings {
-		if f.Status == skipped && f.Check == "shm folder" {
-			limits = append(limits, "this network namespace")
-		} else if f.Status == skipped && f.Check == "shm users" {
-			limits = append(limits, "this user")
-		}
+	lacks := func(check string) bool {
+		return slices.ContainsFunc(r.Findings, func(f finding) bool { return f.Check == check && f.Status == skipped })
 	}
-	return strings.Join(limits, " and ")
+	switch folder, users := lacks("shm folder"), lacks("shm users"); {
+	case folder && users:
+		return "between this user's processes in this network namespace"
+	case folder:
+		return "within this network namespace"
+	case users:
+		return "between this user's processes on this host"
+	}
+	return ""
 }
 
 // sharingRemedy goes by the setting that an error names, since the peer's reasons arrive as text.

@@ -84,9 +84,9 @@ func TestTheDoctorPromisesSharedMemoryOnlyAsFarAsItReaches(t *testing.T) {
 		r.print(&text, false)
 		return text.String()
 	}
-	require.Regexp(t, "within this network namespace and this user will use shm, and others within this host will use (tcp|rdma)", summary())
+	require.Regexp(t, "this user's processes in this network namespace will use shm. Others within this host will use (tcp|rdma)", summary())
 	t.Setenv("VERBENA_SHM_DIR", t.TempDir())
-	require.Contains(t, summary(), "Connections within this user will use shm,")
+	require.Contains(t, summary(), "this user's processes on this host will use shm.")
 	t.Setenv("VERBENA_SHM_USERS", "any")
 	require.Contains(t, summary(), "Connections within this host will use shm.")
 }

@@ -158,7 +158,7 @@ func (d *doctor) overLoopback(ctx context.Context, transport, device string) tri
 }
 
 func (d *doctor) checkTransfers(ctx context.Context, usable []fabric.Selector) {
-	const settingsRemedy = `correct what "env | grep VERBENA_" shows, or unset it`
+	const settingsRemedy = `correct what "env | grep VERBENA_" shows, or unset it; this user must be able to write to VERBENA_SHM_DIR`
 	first := len(d.Findings)
 	for _, port := range usable {
 		remedy := fmt.Sprintf(`see whether "ibv_rc_pingpong -d %s -i %d" works, and what "dmesg" says`, port.Device, port.Port)

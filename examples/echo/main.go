@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/channel"
 )
@@ -93,7 +94,7 @@ func main() {
 	if flag.NArg() > 0 {
 		text = strings.Join(flag.Args(), " ")
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, *listen, *dial, text, os.Stdout)
 	stop()
 	if err != nil && !errors.Is(err, context.Canceled) {

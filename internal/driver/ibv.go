@@ -2,7 +2,7 @@ package driver
 
 import "github.com/verbena-rdma/verbena/ibv"
 
-// These types show in the public API, so package ibv defines and documents them.
+//nolint:revive // these types show in the public API, so package ibv defines and documents them
 type (
 	Capability      = ibv.Capability
 	PortState       = ibv.PortState

@@ -65,8 +65,7 @@ var streamActions = map[string]func(e *streamEnd, size int) string{
 		return e.with(e.SetWriteDeadline, -time.Second, func() string { return describe(e.Write(make([]byte, size))) })
 	},
 	"interrupt by deadline": func(e *streamEnd, _ int) string {
-		defer e.SetDeadline(time.Time{})
-		return e.duringRead(func() string { return kindOf(e.SetDeadline(time.Now())) })
+		return e.duringRead(func() string { return kindOf(e.SetDeadline(time.Now())) }) + kindOf(e.SetDeadline(time.Time{}))
 	},
 	"close":                func(e *streamEnd, _ int) string { return e.duringRead(e.close) },
 	"close the peer":       func(e *streamEnd, _ int) string { return e.duringRead(e.peer.close) },

@@ -1,6 +1,6 @@
 //go:build linux
 
-//verbena:rdma TestAListeningSocket
+//verbena:rdma TestAListeningSocket|TestClientsInTheirHandshake
 
 package faulttest
 
@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,9 +23,8 @@ import (
 )
 
 // handOver passes one listening socket from each server to the next, while clients make requests without pause.
-// A server is stopped once its successor has started and another request has been answered. No request may fail.
+// Since a client dials only so often, each server lasts for a whole request of each. No request may fail.
 func handOver(t *testing.T, start func(net.Listener) (stop func()), request func(address string) error) {
-	const clients = 8
 	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
 	require.NoError(t, err)
 	file, err := socket.File()
@@ -42,20 +42,25 @@ func handOver(t *testing.T, start func(net.Listener) (stop func()), request func
 	defer requesting.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	ended := make(chan struct{})
-	for range clients {
+	var ended [8]chan struct{}
+	for i := range ended {
+		ended[i] = make(chan struct{}, 1)
 		requesting.Go(func() {
 			for ctx.Err() == nil {
 				assert.NoError(t, request(socket.Addr().String()))
 				select {
-				case ended <- struct{}{}:
+				case ended[i] <- struct{}{}:
 				default:
 				}
 			}
 		})
 	}
 	for range rounds(30, 300) {
-		await(t, ended)
+		for _, requests := range ended {
+			for range 3 { // the first may be old news, and the second may have begun with the last server
+				await(t, requests)
+			}
+		}
 		stopOld := stop
 		stop = next()
 		stopOld()
@@ -116,6 +121,83 @@ func TestAListeningSocketPassesBetweenMessageServers(t *testing.T) {
 			}
 			return errors.Join(once(1).echoed(ctx, c), c.Close())
 		})
+	})
+}
+
+// A watchedSocket tells of each client that it accepts, and of its Close.
+type watchedSocket struct {
+	net.Listener
+	accepted chan struct{}
+	closed   func()
+}
+
+func (s watchedSocket) Accept() (net.Conn, error) {
+	c, err := s.Listener.Accept()
+	if err == nil {
+		s.accepted <- struct{}{}
+	}
+	return c, err
+}
+
+func (s watchedSocket) Close() error {
+	defer s.closed()
+	return s.Listener.Close()
+}
+
+// Once its Shutdown has begun, net/http serves no connection that Accept returns.
+func TestClientsInTheirHandshakeMoveOnFromAnHTTPServerThatShutsDown(t *testing.T) {
+	const clients = 8
+	each(t, userMedia(), func(t *testing.T, m medium) {
+		socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
+		require.NoError(t, err)
+		file, err := socket.File()
+		require.NoError(t, err)
+		defer file.Close()
+		servers := m.open(t, setup{})
+		serve := func(socket net.Listener) *http.Server {
+			ln, err := servers.ListenStreamOn(socket)
+			require.NoError(t, err)
+			server := &http.Server{Handler: http.NotFoundHandler()}
+			served := async(func() error { return server.Serve(ln) })
+			t.Cleanup(func() { _, _ = server.Close(), <-served })
+			return server
+		}
+		closing, closed := context.WithCancel(t.Context())
+		watched := watchedSocket{socket, make(chan struct{}, clients+1), closed}
+		old := serve(watched)
+
+		var hold atomic.Bool
+		dial := m.network(t, setup{Config: channel.Config{NetDial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			c, err := new(net.Dialer).DialContext(ctx, network, address)
+			if hold.Load() {
+				<-closing.Done()
+			}
+			return c, err
+		}}}).dial
+		client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+		get := func() error {
+			response, err := client.Get("http://" + socket.Addr().String())
+			if err != nil {
+				return err
+			}
+			return response.Body.Close()
+		}
+		require.NoError(t, get())
+		<-watched.accepted
+		hold.Store(true)
+		var results []<-chan error
+		for range clients {
+			results = append(results, async(get))
+			await(t, watched.accepted)
+		}
+		inherited, err := net.FileListener(file)
+		require.NoError(t, err)
+		serve(inherited)
+		require.NoError(t, old.Shutdown(bounded(t)))
+		for _, result := range results {
+			require.NoError(t, await(t, result))
+		}
+		require.Zero(t, servers.Stats().HandshakesFailed)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -39,13 +40,14 @@ type conversation struct {
 	cancel      context.CancelCauseFunc
 	stopClosing func() bool // detaches the socket from ctx, and reports whether that was in time
 
-	socket  net.Conn
-	conn    net.Conn     // socket, or TLS over it
-	unsent  []byte       // waits for the next write
-	unread  []byte       // came in the same read as the greeting
-	version wire.Version // set once the greetings agree
-	permits []*permit    // those that a server loses if its client stalls
-	broken  error        // why no more steps can be exchanged
+	socket   net.Conn
+	conn     net.Conn     // socket, or TLS over it
+	unsent   []byte       // waits for the next write
+	unread   []byte       // came in the same read as the greeting
+	version  wire.Version // set once the greetings agree
+	permits  []*permit    // those that a server loses if its client stalls
+	turnAway *atomic.Bool // if it is set and true, nothing more is written
+	broken   error        // why no more steps can be exchanged
 }
 
 func newConversation(ctx context.Context, socket net.Conn, side role, config *Config) *conversation {
@@ -195,6 +197,9 @@ func (c *conversation) queue(step wire.Step) error {
 func (c *conversation) flush() error {
 	if len(c.unsent) == 0 {
 		return nil
+	}
+	if c.turnAway != nil && c.turnAway.Load() {
+		return ErrTurnedAway
 	}
 	data := c.unsent
 	c.unsent = data[:0]

@@ -19,6 +19,8 @@ var (
 	ErrTooManyConns = errors.New("too many connections")
 	// ErrHungUp means that the peer closed or reset the socket in the middle of the handshake.
 	ErrHungUp = errors.New("the peer hung up in the handshake")
+	// ErrTurnedAway means that the server hung up on a client that dials again, because of Server.TurnAway.
+	ErrTurnedAway = errors.New("the server is stopping")
 	// ErrSaidNothing means that a client hung up before its first byte, as a health check does.
 	ErrSaidNothing = errors.New("the client hung up without a word")
 )

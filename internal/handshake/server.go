@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/internal/wire"
@@ -27,7 +28,13 @@ type Server struct {
 	Running *Limiter
 	// AcceptsPlain, unless it is nil, says whether to let in a client whose first bytes are not a greeting.
 	AcceptsPlain func() bool
+
+	stopping atomic.Bool
 }
+
+// TurnAway has the server hang up, from now on, wherever it would answer a client that then dials again. Such a
+// client is waiting for that answer, so its dial cannot have succeeded.
+func (s *Server) TurnAway() { s.stopping.Store(true) }
 
 // An Incoming is an accepted socket that holds a permit from Server.Sockets.
 type Incoming struct {
@@ -103,6 +110,9 @@ func (in *Incoming) serve(greeting wire.Greeting, backend Backend, reserve func(
 		return nil, errNoHello
 	}
 
+	if first.Hello.Socket != "" { // the releases that send it also dial again
+		c.turnAway = &in.server.stopping
+	}
 	in.permit.grace = helloGrace
 	running, err := in.server.Running.acquire(c.ctx, nil, func() error { return c.write(wire.Step{Queued: true}) })
 	if err != nil {

@@ -15,6 +15,6 @@ func pair() (int, *net.UnixConn, error) { return -1, nil, errors.ErrUnsupported 
 
 func closeFD(int) error { return errors.ErrUnsupported }
 
-func sendByte(int) {}
+func sendByte(int) error { return errors.ErrUnsupported }
 
-func discardBytes(int) bool { return false }
+func discardBytes(int) (int, error) { return 0, errors.ErrUnsupported }

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"io"
 	"slices"
 	"syscall"
 	"unsafe"
@@ -64,11 +65,24 @@ func Peek(fd int, p []byte) (n int, hasFiles bool, errno syscall.Errno) {
 	return int(count), message.Flags&unix.MSG_CTRUNC != 0, errno
 }
 
-// sendByte drops its error: a socket that is full needs no more, and one that has failed is readable.
-func sendByte(fd int) { _, _ = Send(fd, []byte{0}) }
+// sendByte takes a socket that is full for a success.
+func sendByte(fd int) error {
+	if _, errno := Send(fd, []byte{0}); errno != 0 && errno != unix.EAGAIN {
+		return errno
+	}
+	return nil
+}
 
-// discardBytes reads what has arrived, and reports whether the socket is still open.
-func discardBytes(fd int) (open bool) {
-	n, errno := Receive(fd, make([]byte, 256))
-	return errno == unix.EAGAIN || errno == 0 && n > 0
+// discardBytes reads some of what has arrived.
+func discardBytes(fd int) (int, error) {
+	switch n, errno := Receive(fd, make([]byte, 256)); {
+	case errno == unix.EAGAIN:
+		return 0, nil
+	case errno != 0:
+		return 0, errno
+	case n == 0:
+		return 0, io.EOF
+	default:
+		return n, nil
+	}
 }

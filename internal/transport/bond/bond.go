@@ -122,6 +122,7 @@ func (b *Bond) Start(handler transport.Handler) error {
 // TakeSocket gives the bond the handshake's connection, even if it fails, and has it make its standby rail.
 func (b *Bond) TakeSocket(conn net.Conn) error {
 	// The socket may run over a cable that fails. It must then stay idle, or it would time out or be reset.
+	// Through a proxy it cannot, and the lifeline overlooks a timeout.
 	if tcp, ok := conn.(interface{ SetKeepAlive(bool) error }); ok && b.config.Movable {
 		_ = tcp.SetKeepAlive(false) // a socket that refuses has failed, and the lifeline will say so
 	}
