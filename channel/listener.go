@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,7 +29,6 @@ type Listener struct {
 	stop               context.CancelCauseFunc
 	workers            sync.WaitGroup
 	arrivals           *arrivals
-	settling           atomic.Bool // the socket is closed, and Accept goes on
 	closeSocket, close func() error
 }
 
@@ -76,7 +74,7 @@ func (ep *Endpoint) listenOn(socket net.Listener, stream bool) (*Listener, error
 		Running:      ep.accepts,
 		AcceptsPlain: func() bool { return ln.plain.wanted(ln.open) },
 	}
-	ln.arrivals = newArrivals()
+	ln.arrivals = newArrivals(ln.open)
 	ln.server.Config.TLS = cmp.Or(ep.settings.ServerTLS, ep.settings.TLS)
 	ln.closeSocket, ln.close = sync.OnceValue(socket.Close), sync.OnceValue(ln.shut)
 	ep.mu.Lock()
@@ -109,6 +107,8 @@ func (ln *Listener) Accept(ctx context.Context) (*Conn, error) {
 
 func (ln *Listener) next(ctx context.Context) (accepted, error) {
 	ln.plain.decide()
+	ln.arrivals.accepting.Add(1)
+	defer ln.arrivals.accepting.Add(-1)
 	if ctx.Err() == nil && ln.open.Err() == nil {
 		select {
 		case a := <-ln.ready:
@@ -127,44 +127,6 @@ func (ln *Listener) next(ctx context.Context) (accepted, error) {
 // Close wakes Accept, and cuts off the clients that were not accepted. Those whose handshake was not
 // over dial again. Connections that were accepted stay open. It is safe to call twice.
 func (ln *Listener) Close() error { return ln.close() }
-
-// Shutdown is Close that loses no client. It closes the socket, lets the handshakes under way finish, and
-// waits until Accept has returned their connections, so keep calling Accept until that fails. If ctx ends
-// first, it does what Close does and returns the context's error.
-func (ln *Listener) Shutdown(ctx context.Context) error {
-	err := ln.settle(ctx)
-	return cmp.Or(ln.Close(), err)
-}
-
-// settle closes the socket, and waits until each client that had reached it has been accepted or has failed.
-func (ln *Listener) settle(ctx context.Context) error {
-	ln.settling.Store(true)
-	_ = ln.closeSocket() // Close reports it
-	select {
-	case <-ln.arrivals.none:
-	case <-ln.open.Done():
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	return nil
-}
-
-// settleTime bounds settleBriefly.
-const settleTime = 250 * time.Millisecond
-
-// settleBriefly is for a caller that may serve nobody from now on, as net/http and gRPC do when they close a
-// listener. So it sends the clients that can dial again to the socket's next owner.
-func (ln *Listener) settleBriefly(ctx context.Context) {
-	select {
-	case <-ln.plain.decided:
-	default:
-		return // nobody has ever called Accept
-	}
-	ctx, cancel := context.WithTimeout(ctx, settleTime)
-	defer cancel()
-	ln.server.TurnAway()
-	_ = ln.settle(ctx) // Close cuts off those that remain
-}
 
 func (ln *Listener) shut() error {
 	ln.stop(net.ErrClosed)
@@ -197,7 +159,7 @@ func (ln *Listener) acceptSockets() {
 			ln.admit(raw)
 			continue
 		}
-		if ln.settling.Load() {
+		if ln.arrivals.settling.Load() {
 			return
 		}
 		if !isTemporary(err) {
@@ -226,7 +188,7 @@ func isTemporary(err error) bool {
 
 // admit waits until the listener has room for another socket, and starts its handshake.
 func (ln *Listener) admit(socket net.Conn) {
-	incoming, err := ln.server.Admit(ln.open, socket)
+	incoming, err := ln.server.Admit(ln.arrivals.handshakes, socket)
 	if err != nil {
 		return // the listener has closed
 	}
@@ -235,7 +197,7 @@ func (ln *Listener) admit(socket net.Conn) {
 		defer incoming.Close() // only once Accept has room, which pushes back on clients
 		a, err := ln.runHandshake(incoming, socket)
 		if err != nil {
-			if ln.open.Err() == nil && !errors.Is(err, handshake.ErrSaidNothing) && !errors.Is(err, handshake.ErrTurnedAway) {
+			if ln.arrivals.handshakes.Err() == nil && !errors.Is(err, handshake.ErrSaidNothing) && !errors.Is(err, handshake.ErrTurnedAway) {
 				ln.ep.handshakeFailed(socket.RemoteAddr(), err)
 			}
 			ln.arrivals.done()

@@ -10,8 +10,9 @@ import (
 // for the plain ones that Config.PlainTCP lets in.
 //
 // A listener takes clients from its socket before Accept asks for them. So that none is lost when the socket is
-// shared with the next server, its Close has those in their handshake dial again, and waits up to 250 ms for
-// Accept to return the others. It also has the method [Listener.Shutdown], which lets every handshake finish.
+// shared with the next server, its Close has those in their handshake dial again, and lets Accept return
+// the others. It waits 250 ms for a client that stalls, and as long for Accept to be called. It also has the
+// method [Listener.Shutdown], which lets every handshake finish.
 func (ep *Endpoint) ListenStream(address string) (net.Listener, error) {
 	return newStreamListener(ep.listen(address, true))
 }

@@ -73,11 +73,15 @@ func listen(t *testing.T, name string) (address string) {
 	return strings.TrimSuffix(address, ".")
 }
 
+// unusedAddress refuses connections. It is the near end of one, so no other test can be given its port.
 func unusedAddress(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	t.Cleanup(func() { _ = listener.Close() })
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn.LocalAddr().String()
 }
 
 func TestHelpGoesToStandardOutput(t *testing.T) {
