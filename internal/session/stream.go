@@ -45,7 +45,7 @@ func (s *Sender) AwaitDeparture() error {
 	_ = s.flushes.Await(context.Background(), s.queue.Load(), s.mu, func() bool { // the context never ends
 		return s.link.Stats().Unsent == 0 || s.refusal() != nil
 	})
-	if s.link.Stats().Unsent == 0 {
+	if s.link.Stats().Unsent == 0 || s.closing.PeerClosed() { // it may have read everything, and wants no more
 		return s.closing.Loss()
 	}
 	return s.refusal()

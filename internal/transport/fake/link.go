@@ -21,6 +21,8 @@ type Link struct {
 	Remote Remote
 	// Progress is what Delivered returns.
 	Progress atomic.Uint64
+	// Unsent is what Stats reports as such.
+	Unsent int
 
 	mu                    sync.Mutex
 	queued                []*transport.Frame
@@ -83,7 +85,7 @@ func (l *Link) Reached(t transport.Ticket) bool { return t <= l.reached }
 
 // Stats implements transport.Link.
 func (l *Link) Stats() transport.Stats {
-	return transport.Stats{BytesRead: l.Remote.bytesRead, InFlight: int(l.pushed - l.reached), Reported: l.reported}
+	return transport.Stats{BytesRead: l.Remote.bytesRead, InFlight: int(l.pushed - l.reached), Unsent: l.Unsent, Reported: l.reported}
 }
 
 // Delivered is what the test has set.
