@@ -114,6 +114,8 @@ func (e *streamEnd) write(size int) string {
 			err = &net.OpError{Op: "write", Err: syscall.EPIPE}
 		}
 		return kindOf(err)
+	case peer.readClosed && peer.writeClosed:
+		return "" // only TCP answers with a reset
 	case len(peer.unread)+size <= unbuffered:
 		peer.unread = append(peer.unread, data...)
 		return describe(e.Write(data))
