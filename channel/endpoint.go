@@ -117,16 +117,20 @@ func (ep *Endpoint) enter() error {
 
 // stopAdmitting closes the listeners, and ends the handshakes in progress.
 func (ep *Endpoint) stopAdmitting() error {
-	ep.mu.Lock()
-	ep.refuse(net.ErrClosed)
-	listeners := slices.Collect(maps.Keys(ep.listeners))
-	ep.mu.Unlock()
 	var err error
-	for _, ln := range listeners {
+	for _, ln := range ep.refuseCalls() {
 		err = errors.Join(err, ln.Close())
 	}
 	ep.calls.Wait()
 	return err
+}
+
+// refuseCalls has new dials and listens fail, and returns the listeners that are open.
+func (ep *Endpoint) refuseCalls() []*Listener {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.refuse(net.ErrClosed)
+	return slices.Collect(maps.Keys(ep.listeners))
 }
 
 // Close closes every listener and connection as their own Close does, and frees everything. It
@@ -157,12 +161,9 @@ func (ep *Endpoint) shut() error {
 // connections that remain and returns the context's error.
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	var settling sync.WaitGroup
-	ep.mu.Lock()
-	ep.refuse(net.ErrClosed)
-	for ln := range ep.listeners {
+	for _, ln := range ep.refuseCalls() {
 		settling.Go(func() { ln.settleBriefly(ctx) })
 	}
-	ep.mu.Unlock()
 	settling.Wait()
 	err := ep.stopAdmitting()
 	var late error

@@ -13,23 +13,26 @@ import (
 // Alloc returns a buffer of n bytes for any of the endpoint's connections, as when there is none yet. It is
 // pinned when a NIC first needs it. Conn.Alloc is quicker, and only its buffers can be lent on SHM.
 func (ep *Endpoint) Alloc(n int) (buffer.Buffer, error) {
-	err := session.CheckSize(n)
-	if err == nil {
-		err = ep.enter()
-	}
-	if err != nil {
-		return buffer.Buffer{}, fmt.Errorf("alloc: %w", err)
-	}
-	defer ep.calls.Done()
-	shard, err := ep.shards[0].openTCP() // whose memory belongs to no peer and no device
-	if err != nil {
-		return buffer.Buffer{}, fmt.Errorf("alloc: %w", err)
-	}
-	block, err := shard.Memory.Alloc(n)
+	block, err := ep.allocBlock(n)
 	if err != nil {
 		return buffer.Buffer{}, fmt.Errorf("alloc: %w", err)
 	}
 	return buffer.Buffer(block.Buffer(block.Bytes(), nil)), nil
+}
+
+func (ep *Endpoint) allocBlock(n int) (*mem.Block, error) {
+	if err := session.CheckSize(n); err != nil {
+		return nil, err
+	}
+	if err := ep.enter(); err != nil {
+		return nil, err
+	}
+	defer ep.calls.Done()
+	shard, err := ep.shards[0].openTCP() // whose memory belongs to no peer and no device
+	if err != nil {
+		return nil, err
+	}
+	return shard.Memory.Alloc(n)
 }
 
 // Register makes the caller's own memory, such as a mapped file, a source of buffers that can be

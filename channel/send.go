@@ -13,8 +13,7 @@ import (
 // Send waits while the peer has a credit window of messages that it has not received. It returns once the
 // message is accepted; a clean Close shows that it arrived, unless the peer closed too. A message
 // longer than both the Window and 64 KiB also waits for the peer's Recv; one of up to 64 KiB never does.
-// If Send returns the
-// context's error, nothing is delivered and the connection stays usable.
+// If Send returns the context's error, nothing is delivered and the connection stays usable.
 func (c *Conn) Send(ctx context.Context, b buffer.Buffer) error {
 	return c.opError("send", c.session.Sender.SendView(ctx, mem.Buffer(b).Take("Send")))
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-//verbena:rdma TestAListeningSocket|TestClientsInTheirHandshake
+//verbena:rdma TestAListeningSocket|TestClientsInTheirHandshake|TestADialThatIsHungUp|TestHealthChecks|TestClientsThatHangUp
 
 package faulttest
 
