@@ -130,11 +130,6 @@ func (t tool) runOnce(ctx context.Context, r *rig, launch launcher, v variant, i
 	return s, nil
 }
 
-func tail(output *bytes.Buffer) string {
-	text := strings.Join(strings.Fields(strings.ReplaceAll(output.String(), "--", "")), " ")
-	return text[max(len(text)-200, 0):]
-}
-
 func freePort() (int, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
