@@ -49,9 +49,12 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) {
 	return 0;
 }
 
+// The events of a destroyed queue are passed over, since the kernel would have discarded them.
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **context) {
 	int index;
-	if (read(channel->fd, &index, sizeof index) < 0) return -1;
+	do {
+		if (read(channel->fd, &index, sizeof index) < 0) return -1;
+	} while (cqs[index]->destroyed);
 	*cq = &cqs[index]->base;
 	*context = (*cq)->cq_context;
 	return 0;

@@ -121,6 +121,7 @@ struct send_completion {
 struct cq {
 	struct ibv_cq base;
 	int index; // also of its inbox
+	atomic_bool destroyed;
 	atomic_flag lock;
 	uint32_t added, polled;
 	struct send_completion pending[MAX_PENDING];

@@ -14,8 +14,10 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *tag
 	return &cq->base;
 }
 
-int ibv_destroy_cq(struct ibv_cq *cq) {
-	world->inboxes[((struct cq *)cq)->index].armed = 0;
+int ibv_destroy_cq(struct ibv_cq *base) {
+	struct cq *cq = (struct cq *)base;
+	world->inboxes[cq->index].armed = 0;
+	cq->destroyed = true;
 	return 0;
 }
 

@@ -19,7 +19,9 @@ TARGETS = build/targets $(if $(ROWS),-rows $(ROWS)) $(if $(WHERE),-where $(WHERE
 bench: bench-runner
 	@$(TARGETS) $(if $(RUNS),-runs $(RUNS)) -json build/bench.json
 
+# The driver relies on what the first test checks, so the model must keep to it as the kernel does.
 bench-quick: bench-runner
+	@VERBENA_TEST_RDMA=1 dev/simnic $(GO) test -count 1 -run Conformance/objects/closing_a_queue_discards ./internal/driver/ibverbs
 	@$(TARGETS) -quick
 	@$(GO) test -run '^$$' -bench . -benchtime 1x -short ./benchmarks
 
