@@ -20,57 +20,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/verbena-rdma/verbena/channel"
+	"github.com/verbena-rdma/verbena/internal/handovertest"
 )
-
-// handOver passes one listening socket from each server to the next, while clients make requests without pause.
-// Since a client dials only so often, each server lasts for a whole request of each. No request may fail.
-func handOver(t *testing.T, start func(net.Listener) (stop func()), request func(address string) error) {
-	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
-	require.NoError(t, err)
-	file, err := socket.File()
-	require.NoError(t, errors.Join(err, socket.Close()))
-	defer file.Close()
-	next := func() (stop func()) {
-		inherited, err := net.FileListener(file)
-		require.NoError(t, err)
-		return start(inherited)
-	}
-
-	stop := next()
-	defer func() { stop() }()
-	var requesting sync.WaitGroup
-	defer requesting.Wait()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var ended [8]chan struct{}
-	for i := range ended {
-		ended[i] = make(chan struct{}, 1)
-		requesting.Go(func() {
-			for ctx.Err() == nil {
-				assert.NoError(t, request(socket.Addr().String()))
-				select {
-				case ended[i] <- struct{}{}:
-				default:
-				}
-			}
-		})
-	}
-	for range rounds(30, 300) {
-		for _, requests := range ended {
-			for range 3 { // the first may be old news, and the second may have begun with the last server
-				await(t, requests)
-			}
-		}
-		stopOld := stop
-		stop = next()
-		stopOld()
-	}
-}
 
 func TestAListeningSocketPassesBetweenStreamServers(t *testing.T) {
 	each(t, streamMedia(), func(t *testing.T, m medium) {
 		clients, servers := m.network(t, setup{}), m.network(t, setup{})
-		handOver(t, func(socket net.Listener) func() {
+		handovertest.Run(t, rounds(30, 300), func(socket net.Listener) func() {
 			ln, err := servers.listen(socket)
 			require.NoError(t, err)
 			var serving sync.WaitGroup
@@ -101,7 +57,7 @@ func TestAListeningSocketPassesBetweenStreamServers(t *testing.T) {
 func TestAListeningSocketPassesBetweenMessageServers(t *testing.T) {
 	each(t, userMedia(), func(t *testing.T, m medium) {
 		clients, servers, ctx := m.open(t, setup{}), m.open(t, setup{}), bounded(t)
-		handOver(t, func(socket net.Listener) func() {
+		handovertest.Run(t, rounds(30, 300), func(socket net.Listener) func() {
 			ln, err := servers.ListenOn(socket)
 			require.NoError(t, err)
 			var serving sync.WaitGroup
@@ -148,11 +104,7 @@ func (s watchedSocket) Close() error {
 func TestClientsInTheirHandshakeMoveOnFromAnHTTPServerThatShutsDown(t *testing.T) {
 	const clients = 8
 	each(t, userMedia(), func(t *testing.T, m medium) {
-		socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IP{127, 0, 0, 1}})
-		require.NoError(t, err)
-		file, err := socket.File()
-		require.NoError(t, err)
-		defer file.Close()
+		socket := handovertest.Listen(t)
 		servers := m.open(t, setup{})
 		serve := func(socket net.Listener) *http.Server {
 			ln, err := servers.ListenStreamOn(socket)
@@ -163,7 +115,7 @@ func TestClientsInTheirHandshakeMoveOnFromAnHTTPServerThatShutsDown(t *testing.T
 			return server
 		}
 		closing, closed := context.WithCancel(t.Context())
-		watched := watchedSocket{socket, make(chan struct{}, clients+1), closed}
+		watched := watchedSocket{socket.Inherit(t), make(chan struct{}, clients+1), closed}
 		old := serve(watched)
 
 		var hold atomic.Bool
@@ -176,7 +128,7 @@ func TestClientsInTheirHandshakeMoveOnFromAnHTTPServerThatShutsDown(t *testing.T
 		}}}).dial
 		client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 		get := func() error {
-			response, err := client.Get("http://" + socket.Addr().String())
+			response, err := client.Get("http://" + socket.Address)
 			if err != nil {
 				return err
 			}
@@ -190,9 +142,7 @@ func TestClientsInTheirHandshakeMoveOnFromAnHTTPServerThatShutsDown(t *testing.T
 			results = append(results, async(get))
 			await(t, watched.accepted)
 		}
-		inherited, err := net.FileListener(file)
-		require.NoError(t, err)
-		serve(inherited)
+		serve(socket.Inherit(t))
 		require.NoError(t, old.Shutdown(bounded(t)))
 		for _, result := range results {
 			require.NoError(t, await(t, result))
